@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: demo test test-quick lint notebook
+
+demo: .venv/.demo
+	$(BIN)/otel-gap demo
+
+test: .venv/.dev
+	$(BIN)/pytest
+
+test-quick: .venv/.dev
+	$(BIN)/pytest -m "not slow"
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+notebook: .venv/.notebook
+	$(BIN)/jupyter lab notebooks/trace_export_analysis.ipynb
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# One stamp for each extra.
+.venv/.%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e ".[$*]"
+	touch $@

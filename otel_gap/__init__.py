@@ -1,0 +1,25 @@
+"""Find the time that a trace does not explain, and say what it was."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from otel_gap.agent.instrumentor import GapInstrumentor
+    from otel_gap.api import Analysis, analyze
+    from otel_gap.errors import InputError
+
+__all__ = ["Analysis", "GapInstrumentor", "InputError", "analyze"]
+
+# Loaded on first use: the agent's host must not pay for Arrow, nor the analyzer for the SDK.
+_HOMES = {
+    "Analysis": "otel_gap.api",
+    "GapInstrumentor": "otel_gap.agent.instrumentor",
+    "InputError": "otel_gap.errors",
+    "analyze": "otel_gap.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,3 @@
+from otel_gap.cli.main import main
+
+main()

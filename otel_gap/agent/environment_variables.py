@@ -1,0 +1,6 @@
+"""Each name here becomes a flag of `opentelemetry-instrument`, which imports this on every launch."""
+
+OTEL_PYTHON_GAP_DETECT = "OTEL_PYTHON_GAP_DETECT"
+OTEL_PYTHON_GAP_MIN = "OTEL_PYTHON_GAP_MIN"
+OTEL_PYTHON_GAP_STALL_AFTER = "OTEL_PYTHON_GAP_STALL_AFTER"
+OTEL_PYTHON_GAP_STALL_EXEMPT = "OTEL_PYTHON_GAP_STALL_EXEMPT"

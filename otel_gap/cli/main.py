@@ -1,0 +1,46 @@
+"""The entry point, and the one place where errors become exit codes."""
+
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+from otel_gap.errors import InputError
+from otel_gap.report.terminal import printable
+
+# Each is a module of this package whose `command` is a function or a Typer group.
+COMMANDS = ("demo", "analyze", "show", "convert", "run", "threads", "alerts", "serve", "outbox")
+BAD_INPUT = 2
+
+
+def _root() -> None:
+    """Find the time that a trace does not explain, and say what it was."""
+
+
+def build_app(arguments: list[str]) -> typer.Typer:
+    app = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    # A command starts faster without the others' imports.
+    for name in [name for name in COMMANDS if arguments[:1] == [name]] or COMMANDS:
+        if not find_spec(f"otel_gap.cli.{name}"):
+            continue
+        command = import_module(f"otel_gap.cli.{name}").command
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name, context_settings=getattr(command, "context_settings", None))(command)
+    return app
+
+
+def main() -> None:
+    try:
+        build_app(sys.argv[1:])(prog_name="otel-gap")
+    except InputError as error:
+        print(f"otel-gap: {printable(str(error))}", file=sys.stderr)
+        sys.exit(BAD_INPUT)

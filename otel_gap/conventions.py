@@ -1,0 +1,115 @@
+"""Causes, and span, attribute and metric names: all that the agent and the analyzer share."""
+
+from enum import StrEnum
+
+
+class Cause(StrEnum):
+    KAFKA_WAIT = "kafka-wait"
+    MESSAGING_WAIT = "messaging-wait"
+    BROKER_QUEUE = "broker-queue"
+    TRANSIT = "transit"
+    ASYNC_CHILD = "async-child"
+    GC = "gc"
+    CPU = "cpu"
+    GIL = "gil"
+    SLEEP = "sleep"
+    LOCK = "lock"
+    IO = "io"
+    FUTURE = "future"
+    POOL_QUEUE = "pool-queue"
+    EVENT_LOOP = "event-loop"
+    MISSING_SPANS = "missing-spans"
+    UNKNOWN = "unknown"
+
+
+class Basis(StrEnum):
+    MEASURED = "measured"
+    SAMPLED = "sampled"
+    INFERRED = "inferred"
+    NONE = "none"
+
+
+class Phase(StrEnum):
+    """Where a Kafka record is, in the order that it passes through them."""
+
+    METADATA = "metadata"
+    BUFFER = "buffer"
+    QUEUE = "queue"
+    IN_FLIGHT = "in-flight"
+    RETRY = "retry"
+    THROTTLE = "throttle"
+    CALLBACK = "callback"
+
+
+class Position(StrEnum):
+    LEADING = "leading"
+    BETWEEN = "between"
+    TRAILING = "trailing"
+    WHOLE = "whole"
+    HANDOFF = "handoff"
+
+
+SCOPE = "otel_gap"  # of the agent's tracer and meter, and of nothing else
+DEFAULT_MIN_GAP = "100ms"
+DEFAULT_STALL_AFTER = "30s"
+
+# The first word of each of the agent's span names.
+WAIT_SPAN = "wait"
+DELIVER_SPAN = "deliver"
+GAP_SPAN = "gap"
+STALL_SPAN = "stall"
+
+ATTRIBUTE_PREFIX = "otel_gap."
+CAUSE = "otel_gap.cause"
+BASIS = "otel_gap.basis"
+THREAD_CPU_MS = "otel_gap.thread.cpu_ms"
+GC_MS = "otel_gap.thread.gc_ms"
+
+KAFKA_PHASE = "otel_gap.kafka.phase"  # the longest
+KAFKA_ATTEMPTS = "otel_gap.kafka.attempts"
+KAFKA_ACKS = "otel_gap.kafka.acks"
+KAFKA_LINGER_MS = "otel_gap.kafka.linger_ms"
+KAFKA_BROKER = "otel_gap.kafka.broker"
+KAFKA_WATCHED = "otel_gap.kafka.watched"  # on a `send` span: any wait for this record has a span
+
+STALL_KIND = "otel_gap.stall.kind"
+STALL_ROOT = "otel_gap.stall.root"
+STALL_BLOCKED = "otel_gap.stall.blocked"
+STALL_BASIS = "otel_gap.stall.basis"
+STALL_ID = "otel_gap.stall.id"  # the same on every report of one stall
+STALL_CHAIN = "otel_gap.stall.chain"  # JSON text: the `chain` of `otel-gap threads --format json`
+STALL_ADVICE = "otel_gap.stall.advice"
+
+CODE_FILE = "code.file.path"
+CODE_LINE = "code.line.number"
+CODE_FUNCTION = "code.function.name"
+CODE_STACKTRACE = "code.stacktrace"
+MESSAGING_SYSTEM = "messaging.system"
+DESTINATION = "messaging.destination.name"
+PARTITION = "messaging.destination.partition.id"
+ERROR_TYPE = "error.type"
+SPAN_NAME = "span.name"
+
+GAP_DURATION = "otel_gap.gap.duration"
+OPERATION_DURATION = "otel_gap.operation.duration"
+DELIVERY_DURATION = "otel_gap.kafka.delivery.duration"
+STALL_AGE = "otel_gap.stall.age"
+STALL_THREADS = "otel_gap.stall.threads"
+BUCKET_EDGES = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.0, 3.0, 5.0, 10.0, 30.0, 60.0)
+
+OUTBOX_BACKLOG = "otel_gap.outbox.backlog"  # gauge, {message}, by OUTBOX_STORE
+OUTBOX_OLDEST_AGE = "otel_gap.outbox.oldest.age"  # gauge, s
+OUTBOX_DEAD_LETTERS = "otel_gap.outbox.dead_letters"  # gauge, {message}
+OUTBOX_RETRIES = "otel_gap.outbox.retries"  # counter, {message}
+OUTBOX_SETTLED = "otel_gap.outbox.settled"  # counter, {message}, by OUTBOX_STORE
+OUTBOX_STORE = "otel_gap.outbox.store"  # label: "redis" or "sql"
+
+
+def phase_attribute(phase: Phase) -> str:
+    """The attribute that holds the milliseconds of one phase."""
+    return f"otel_gap.kafka.{phase}_ms"
+
+
+def cause_attribute(cause: Cause) -> str:
+    """The attribute that holds one cause's milliseconds, on a gap that had several."""
+    return f"otel_gap.cause.{cause}_ms"

@@ -1,0 +1,1 @@
+"""An analysis as text, JSON, CSV, HTML and charts."""

@@ -1,0 +1,26 @@
+"""What a caller tells the readers, and what they tell the caller."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    input_format: str | None = None  # None: know it from the content
+    columns: Mapping[str, str] = field(default_factory=dict)  # our name -> a table's column
+    time_unit: str | None = None  # of a table's numeric times, where they do not show it
+    # The rest is the query for a backend. Files are read whole, and the analysis filters them.
+    headers: Mapping[str, str] = field(default_factory=dict)
+    trace_ids: Sequence[str] = ()
+    services: Sequence[str] = ()
+    since_ns: int | None = None
+    until_ns: int | None = None
+    limit: int = 1000  # traces
+
+
+@dataclass(kw_only=True)
+class ReadLog:
+    warnings: list[str] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)  # each file or URL that was read
+    # Called with the bytes read so far and the total, where that is known.
+    on_progress: Callable[[int, int | None], None] = lambda done, total: None

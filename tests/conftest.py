@@ -1,0 +1,19 @@
+import pytest
+from hypothesis import settings
+
+from otel_gap.agent import guard
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def agent_failures():
+    """Fails any test in which the agent swallowed an error of its own.
+
+    A test that provokes one on purpose checks this dictionary and clears it.
+    """
+    guard._failures.clear()
+    guard._warned.clear()
+    yield guard._failures
+    assert not guard._failures, "the agent swallowed errors; see the captured log"

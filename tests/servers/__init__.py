@@ -1,0 +1,93 @@
+"""Installs (into a cache) and starts the real servers that tests and benchmarks need.
+
+This module is the machinery; each server has a module beside it. All listen on loopback.
+"""
+
+import fcntl
+import os
+import shutil
+import signal
+import socket
+import subprocess
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from tests.support import eventually
+
+CACHE = Path(os.environ.get("OTEL_GAP_TEST_CACHE", Path.home() / ".cache" / "otel-gap-tests"))
+
+
+def missing(reason):
+    """Skip for want of a server. In CI, where all must be there, fail."""
+    if os.environ.get("CI", "").lower() == "true":
+        pytest.fail(f"{reason} (with CI=true a missing server is a failure)", pytrace=False)
+    pytest.skip(reason)
+
+
+def program(name, *also_in):
+    """The path of a program on PATH or in the given folders."""
+    path = os.pathsep.join([os.environ.get("PATH", ""), *map(str, also_in)])
+    return shutil.which(name, path=path) or missing(f"{name} is not installed")
+
+
+def installed(name, install):
+    """The cache's folder `name`, which `install(folder)` fills the first time."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    folder, done = CACHE / name, CACHE / f"{name}.done"
+    with (CACHE / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (done.exists() and folder.exists()):
+            done.unlink(missing_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            install(folder)
+            done.touch()
+    return folder
+
+
+def install_step(*command, **options):
+    """Run one command of an installation; its failure means that the server is missing."""
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    if result.returncode:
+        missing(f"{command[0]} failed: {(result.stdout + result.stderr)[-2000:]}")
+    return result.stdout
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def running(command, log, ready, timeout=180, **options):
+    """A process, once `ready()` is true. It and its children are killed on the way out."""
+    with Path(log).open("ab") as output:
+        process = subprocess.Popen(
+            list(map(str, command)),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            **options,
+        )
+
+    def is_up():
+        if process.poll() is not None:
+            raise RuntimeError(f"{command[0]} ended:\n{Path(log).read_text(errors='replace')[-3000:]}")
+        return ready()
+
+    try:
+        eventually(is_up, f"{command[0]} to start (see {log})", timeout, interval=0.1)
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
