@@ -1,0 +1,77 @@
+"""The agent's settings: an argument if given, else its environment variable, else the default."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, TypeVar
+
+from opentelemetry.instrumentation.environment_variables import OTEL_PYTHON_DISABLED_INSTRUMENTATIONS
+
+from otel_gap.agent import environment_variables as names
+from otel_gap.agent.guard import warn_once
+from otel_gap.conventions import DEFAULT_MIN_GAP, DEFAULT_STALL_AFTER
+from otel_gap.durations import parse_duration
+from otel_gap.errors import InputError
+
+T = TypeVar("T")
+
+
+class Detect(StrEnum):
+    KAFKA = "kafka"
+    ALL = "all"
+    OFF = "off"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    detect: Detect
+    min_gap: float  # seconds
+    stall_after: float  # seconds
+    stall_exempt: tuple[str, ...]
+
+
+def read_settings(
+    *,
+    detect: str | None = None,
+    min_gap: str | float | None = None,
+    stall_after: str | float | None = None,
+    stall_exempt: str | Iterable[str] | None = None,
+) -> Settings:
+    """A bad argument raises. A bad variable only warns, since it must not stop a deployment."""
+    return Settings(
+        detect=_choose(detect, names.OTEL_PYTHON_GAP_DETECT, Detect.KAFKA, _detect),
+        min_gap=_choose(min_gap, names.OTEL_PYTHON_GAP_MIN, DEFAULT_MIN_GAP, _seconds),
+        stall_after=_choose(stall_after, names.OTEL_PYTHON_GAP_STALL_AFTER, DEFAULT_STALL_AFTER, _seconds),
+        stall_exempt=_choose(stall_exempt, names.OTEL_PYTHON_GAP_STALL_EXEMPT, "", _items),
+    )
+
+
+def is_disabled(instrumentation: str) -> bool:
+    return instrumentation in _items(os.environ.get(OTEL_PYTHON_DISABLED_INSTRUMENTATIONS, ""))
+
+
+def _choose(argument: object, variable: str, default: str, parse: Callable[[Any], T]) -> T:
+    if argument is not None:
+        return parse(argument)
+    try:
+        return parse(os.environ.get(variable, "").strip() or default)
+    except InputError as error:
+        warn_once(f"{variable}: {error}; using {default}")
+        return parse(default)
+
+
+def _detect(value: object) -> Detect:
+    try:
+        return Detect(str(value).strip().lower())
+    except ValueError:
+        raise InputError(f"{value!r} is not something to detect: give kafka, all or off") from None
+
+
+def _seconds(value: str | float) -> float:
+    return parse_duration(value if isinstance(value, str) else f"{value:.9f}s")
+
+
+def _items(value: str | Iterable[str]) -> tuple[str, ...]:
+    items = value.split(",") if isinstance(value, str) else value
+    return tuple(item.strip() for item in items if item.strip())

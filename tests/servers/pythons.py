@@ -1,0 +1,66 @@
+"""Side environments: other versions of a package, and other versions of Python."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+from tests.servers import install_step, installed, program
+from tests.support import ROOT
+
+_AGENT_NEEDS = (
+    "opentelemetry-distro",
+    "opentelemetry-exporter-otlp-proto-http",
+    "opentelemetry-instrumentation-kafka-python",
+    "opentelemetry-sdk",
+    "wrapt",
+)
+
+
+def with_packages(*requirements):
+    """Environment variables under which this Python sees these versions instead of its own."""
+
+    def install(folder):
+        install_step(sys.executable, "-m", "pip", "install", "--no-deps", "--target", folder, *requirements)
+
+    folder = installed(_cache_name("packages", requirements), install)
+    return {**os.environ, "PYTHONPATH": os.pathsep.join([str(folder), str(ROOT)])}
+
+
+def python_with(release, *requirements):
+    """The path of a Python such as "3.13" that has these packages and this checkout's agent."""
+    wanted = (*(f"{name}=={version(name)}" for name in _AGENT_NEEDS), *requirements)
+
+    def install(folder):
+        install_step(_interpreter(release), "-m", "venv", folder)
+        pip = (folder / "bin" / "python", "-m", "pip", "install")
+        install_step(*pip, *wanted)
+        install_step(*pip, "--no-deps", "--editable", ROOT)
+
+    # The entry points are copied at install time, so a change to them needs a new environment.
+    entry_points = [
+        line for line in (ROOT / "pyproject.toml").read_text().splitlines() if '"otel_gap.' in line
+    ]
+    name = _cache_name(f"python-{release}", (*wanted, str(ROOT), *entry_points))
+    return installed(name, install) / "bin" / "python"
+
+
+def _cache_name(prefix, parts):
+    return f"{prefix}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:12]}"
+
+
+def _interpreter(release):
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    for path in (shutil.which(f"python{release}"), *pyenv.glob(f"versions/{release}.*/bin/python")):
+        # A pyenv shim is on PATH even when its version is not selected.
+        if path and subprocess.run([path, "-c", "import ensurepip"], capture_output=True).returncode == 0:
+            return path
+
+    def install(folder):
+        create = (program("micromamba"), "create", "--yes", "--channel", "conda-forge")
+        install_step(*create, "--prefix", folder / "env", f"python={release}")
+
+    return installed(f"conda-python-{release}", install) / "env" / "bin" / "python"
