@@ -3,6 +3,18 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+INPUT_FORMATS = (
+    "otlp-json",
+    "otlp-proto",
+    "jaeger",
+    "zipkin",
+    "skywalking",
+    "console",
+    "csv",
+    "parquet",
+    "tempo",
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:

@@ -1,0 +1,128 @@
+"""Arrow arrays built from buffers, because `pyarrow.array` takes a second to import pandas."""
+
+import re
+from base64 import b64decode
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import count
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+from otel_gap.span_table import DETAILS, LINKS
+
+Key = TypeVar("Key", bound=Hashable)
+Codes = NDArray[np.int32]
+Mask = NDArray[np.bool_]
+
+_HEX_ID = re.compile(r"(?:0[xX])?((?:[0-9a-fA-F]{16}){1,2})")
+_BASE64_ID = re.compile(r"[\w+/-]{11}=|[\w+/-]{22}==", re.ASCII)
+_NO_ID = "0" * 16
+
+
+def _bits(mask: Mask | None) -> pa.Buffer | None:
+    return None if mask is None else pa.py_buffer(np.packbits(mask, bitorder="little"))
+
+
+def _offsets(lengths: NDArray[Any]) -> Codes:
+    offsets = np.zeros(len(lengths) + 1, np.int32)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def lengths_of(values: Sequence[Any]) -> Codes:
+    return np.fromiter(map(len, values), np.int32, len(values))
+
+
+def numbers(values: NDArray[Any], valid: Mask | None = None) -> pa.Array:
+    buffers = [_bits(valid), pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def flags(values: ArrayLike) -> pa.Array:
+    mask = np.asarray(values, np.bool_)
+    return pa.Array.from_buffers(pa.bool_(), len(mask), [None, _bits(mask)])
+
+
+def _strings(data: bytes, lengths: Codes, valid: Mask | None = None) -> pa.Array:
+    buffers = [_bits(valid), pa.py_buffer(_offsets(lengths)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.string(), len(lengths), buffers)
+
+
+def texts(values: Sequence[str], *, empty_is_null: bool = False) -> pa.Array:
+    joined = "".join(values)
+    if joined.isascii():
+        data, lengths = joined.encode(), lengths_of(values)
+    else:
+        encoded = [value.encode(errors="replace") for value in values]
+        data, lengths = b"".join(encoded), lengths_of(encoded)
+    return _strings(data, lengths, lengths > 0 if empty_is_null else None)
+
+
+def clean_id(text: str) -> str:
+    """Lower-case hex for an id of 8 or 16 bytes, however it is spelled. Any other stays as it is."""
+    if match := _HEX_ID.fullmatch(text):
+        return match[1].lower()
+    if _BASE64_ID.fullmatch(text):
+        return b64decode(text, altchars=b"-_").hex()
+    return text
+
+
+def ids(values: Sequence[str], *, optional: bool = False) -> pa.Array:
+    """Clean ids. An optional one that is empty or all zeros is null."""
+    data = "".join(values).encode(errors="replace")
+    letters = np.frombuffer(data, np.uint8)
+    if not ((letters - ord("0") < 10) | (letters - ord("a") < 6)).all() or (optional and _NO_ID in values):
+        cleaned = {value: clean_id(value) for value in set(values)}
+        if optional:
+            cleaned = {value: "" if clean == _NO_ID else clean for value, clean in cleaned.items()}
+        return texts([cleaned[value] for value in values], empty_is_null=optional)
+    lengths = lengths_of(values)
+    return _strings(data, lengths, lengths > 0 if optional else None)
+
+
+def factorize(values: Sequence[Key]) -> tuple[list[Key], Codes]:
+    """The distinct values, and each value's position among them."""
+    positions: defaultdict[Key, int] = defaultdict(count().__next__)
+    codes = np.fromiter(map(positions.__getitem__, values), np.int32, len(values))
+    return list(positions), codes
+
+
+def labels(choices: Sequence[str | None], codes: Codes) -> pa.Array:
+    """`choices[code]` for each code, with a dictionary that has neither repeats nor nulls."""
+    distinct, positions = factorize([None, *choices])
+    indices = positions[1:][codes]
+    valid = indices > 0
+    return pa.DictionaryArray.from_arrays(
+        numbers(indices - valid, valid), texts([text or "" for text in distinct[1:]]), safe=False
+    )
+
+
+def _sparse_lists(kind: pa.DataType, size: int, rows: Mapping[int, Sequence[tuple[str, str]]]) -> pa.Array:
+    if not rows:
+        return pa.nulls(size, kind)
+    order = sorted(rows)
+    lengths, valid = np.zeros(size, np.int32), np.zeros(size, np.bool_)
+    lengths[order], valid[order] = [len(rows[row]) for row in order], True
+    sides = [[pair[side] for row in order for pair in rows[row]] for side in (0, 1)]
+    children = [ids(side) if kind == LINKS else texts(side) for side in sides]
+    pairs = pa.StructArray.from_arrays(children, fields=list(kind.field(0).type))
+    buffers = [_bits(valid), pa.py_buffer(_offsets(lengths))]
+    return pa.Array.from_buffers(kind, size, buffers, children=[pairs])
+
+
+def links(size: int, rows: Mapping[int, Sequence[tuple[str, str]]]) -> pa.Array:
+    return _sparse_lists(LINKS, size, rows)
+
+
+def details(size: int, rows: Mapping[int, Mapping[str, str]]) -> pa.Array:
+    return _sparse_lists(DETAILS, size, {row: list(pairs.items()) for row, pairs in rows.items()})
+
+
+def grouped_labels(
+    names: Sequence[str], choices: Sequence[Sequence[str | None]], codes: Codes
+) -> dict[str, Any]:
+    """A label column for each field of some records, which many spans share."""
+    return {name: labels([choice[i] for choice in choices], codes) for i, name in enumerate(names)}

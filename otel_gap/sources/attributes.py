@@ -1,0 +1,137 @@
+"""What the span table keeps of a span's and a resource's attributes, whatever the format."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from otel_gap import conventions
+from otel_gap.span_table import Kind
+
+UNKNOWN_SERVICE = "unknown_service"
+
+Attributes = Mapping[str, Any]
+
+
+class Origin(NamedTuple):
+    service: str
+    instance: str | None
+    version: str | None
+    scope: str | None
+
+
+class Messaging(NamedTuple):
+    messaging_system: str | None = None
+    messaging_operation: str | None = None
+    destination: str | None = None
+    partition: str | None = None
+    broker: str | None = None
+
+
+NO_MESSAGING = Messaging()
+
+# Each list starts with the current name in the semantic conventions.
+_INSTANCE = ("service.instance.id", "k8s.pod.name", "host.name", "hostname", "container.id", "ip")
+_OPERATION = ("messaging.operation.type", "messaging.operation", "messaging.operation.name")
+_DESTINATION = (
+    conventions.DESTINATION,
+    "messaging.destination",
+    "messaging.source.name",
+    "message_bus.destination",
+)
+_PARTITION = (
+    conventions.PARTITION,
+    "messaging.kafka.destination.partition",
+    "messaging.kafka.source.partition",
+    "messaging.kafka.partition",
+)
+_BROKER = (
+    conventions.KAFKA_BROKER,
+    "server.address",
+    "net.peer.name",
+    "network.peer.address",
+    "net.sock.peer.addr",
+    "net.peer.ip",
+)
+_MESSAGING_KEYS = frozenset(
+    (conventions.MESSAGING_SYSTEM, conventions.KAFKA_BROKER, *_OPERATION, *_DESTINATION, *_PARTITION)
+)
+# Outside the agent's scope, attributes with none of these in their names can be left unread.
+MARKERS = ("messag", conventions.ATTRIBUTE_PREFIX)
+
+_KINDS = {
+    spelling: kind.value
+    for kind in Kind
+    for spelling in (kind.name, f"SPAN_KIND_{kind.name}", f"SPANKIND.{kind.name}", str(kind.value))
+}
+
+
+def text_of(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))  # formats disagree on whether it is 2 or 2.0
+    if isinstance(value, bool | list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return str(value)
+
+
+def first(attributes: Attributes, *keys: str) -> str | None:
+    for key in keys:
+        if (value := attributes.get(key)) is not None and value != "":
+            return text_of(value)
+    return None
+
+
+def origin_of(resource: Attributes, scope: str | None, service: str | None = None) -> Origin:
+    return Origin(
+        service or first(resource, "service.name") or UNKNOWN_SERVICE,
+        first(resource, *_INSTANCE),
+        first(resource, "service.version"),
+        scope or None,
+    )
+
+
+def messaging_of(attributes: Attributes) -> Messaging:
+    if _MESSAGING_KEYS.isdisjoint(attributes):
+        return NO_MESSAGING
+    system = first(attributes, conventions.MESSAGING_SYSTEM)
+    return Messaging(
+        system and system.lower(),
+        first(attributes, *_OPERATION),
+        first(attributes, *_DESTINATION),
+        first(attributes, *_PARTITION),
+        first(attributes, *_BROKER),
+    )
+
+
+def details_of(attributes: Attributes, scope: str | None) -> dict[str, str] | None:
+    if scope != conventions.SCOPE and f"\n{conventions.ATTRIBUTE_PREFIX}" not in "\n".join(["", *attributes]):
+        return None
+    return {
+        key: text_of(value)
+        for key, value in attributes.items()
+        if value is not None
+        and (key.startswith((conventions.ATTRIBUTE_PREFIX, "code.")) or key == conventions.ERROR_TYPE)
+    }
+
+
+def kind_of(spelling: object) -> int:
+    """The kind in `2`, `server`, `SPAN_KIND_SERVER` or `SpanKind.SERVER`."""
+    return _KINDS.get(text_of(spelling).strip().upper(), 0)
+
+
+def is_error(status: object) -> bool:
+    """Whether a status code, by number or by any of its names, is ERROR."""
+    spelling = text_of(status).strip().upper()
+    return spelling == "2" or spelling.endswith("ERROR")
+
+
+def scope_in_tags(tags: Attributes) -> str | None:
+    """Jaeger and Zipkin have no field for the scope or the status, so exporters use tags."""
+    return first(tags, "otel.scope.name", "otel.library.name")
+
+
+def error_in_tags(tags: Attributes) -> bool:
+    if "error" in tags and text_of(tags["error"]).lower() != "false":
+        return True  # in Zipkin its value is the message, which may be empty
+    return "otel.status_code" in tags and is_error(tags["otel.status_code"])
