@@ -39,6 +39,8 @@ def build_app(arguments: list[str]) -> typer.Typer:
 
 
 def main() -> None:
+    # No command needs pandas, but Arrow imports it whenever it can, which costs half a second.
+    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
     try:
         build_app(sys.argv[1:])(prog_name="otel-gap")
     except InputError as error:
