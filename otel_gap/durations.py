@@ -1,6 +1,8 @@
-"""Durations as people write and read them."""
+"""Durations and times as people write and read them."""
 
 import re
+import time
+from datetime import UTC, datetime, timedelta
 
 from otel_gap.errors import InputError
 
@@ -35,3 +37,27 @@ def format_ms(ms: float) -> str:
         if abs(ms) < limit:
             return f"{ms / divisor:.{digits}f} {unit}"
     return f"{ms / 3_600_000:,.1f} h"
+
+
+def parse_time(moment: str | datetime | None) -> int | None:
+    """Unix nanoseconds of an ISO time, which is UTC unless it says otherwise, or of a duration ago."""
+    if moment is None:
+        return None
+    if isinstance(moment, str):
+        try:
+            moment = datetime.fromisoformat(moment.strip())
+        except ValueError:
+            try:
+                return time.time_ns() - round(parse_duration(str(moment).removeprefix("-")) * 1e9)
+            except InputError:
+                raise InputError(
+                    f"{moment!r} is not a time: give one like 2026-03-01T14:30:00Z, or how long ago, like 2h"
+                ) from None
+    if not 1970 <= moment.year <= 2261:
+        raise InputError(f"{moment.isoformat()} is out of range: give a time from 1970 to 2261")
+    aware = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return (aware - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1) * 1000
+
+
+def format_time(unix_ns: int) -> str:
+    return f"{datetime.fromtimestamp(unix_ns // 10**9, UTC):%Y-%m-%d %H:%M:%S} UTC"

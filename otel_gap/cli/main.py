@@ -14,6 +14,14 @@ COMMANDS = ("demo", "analyze", "show", "convert", "run", "threads", "alerts", "s
 BAD_INPUT = 2
 
 
+class _WithoutPandas:
+    """No command needs pandas, but Arrow imports it whenever it can, which costs half a second."""
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("the command line does without pandas", name=name)
+
+
 def _root() -> None:
     """Find the time that a trace does not explain, and say what it was."""
 
@@ -39,8 +47,7 @@ def build_app(arguments: list[str]) -> typer.Typer:
 
 
 def main() -> None:
-    # No command needs pandas, but Arrow imports it whenever it can, which costs half a second.
-    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _WithoutPandas())
     try:
         build_app(sys.argv[1:])(prog_name="otel-gap")
     except InputError as error:

@@ -1,0 +1,74 @@
+"""The next step for each cause."""
+
+from otel_gap.conventions import Cause, Phase
+
+_BY_CAUSE = {
+    Cause.KAFKA_WAIT: (
+        "Stop waiting in the request: drop the get() or flush() after send(), and handle the result in a "
+        "callback. If it must wait, lower linger_ms. If no message may be lost either, send through the "
+        "retry outbox, otel_gap.outbox."
+    ),
+    Cause.MESSAGING_WAIT: (
+        "Look for a call after the send that waits for the broker's confirmation, and confirm in a "
+        "callback instead. If there is none, run with --gap_detect all to get the line."
+    ),
+    Cause.BROKER_QUEUE: (
+        "Check the consumer group's lag. Add consumers or partitions if it is behind; look for a stall or "
+        "a rebalance if the wait comes in bursts."
+    ),
+    Cause.TRANSIT: (
+        "Check the network to the peer, and its accept queue and workers. Time before the call points to "
+        "connecting or queueing; time after it, to a slow or large reply."
+    ),
+    Cause.ASYNC_CHILD: (
+        "Work that an earlier step started was still running. Speed it up or stop waiting for it, and "
+        "keep its parent span open until it ends."
+    ),
+    Cause.GC: (
+        "Keep fewer objects alive, call gc.freeze() after start-up, or raise the thresholds with "
+        "gc.set_threshold()."
+    ),
+    Cause.CPU: "Profile the line shown; then cache its result, or move the work out of the request.",
+    Cause.GIL: (
+        "Another thread held the interpreter. Move the heavy computation or C call to a process of its own."
+    ),
+    Cause.SLEEP: "Remove or shorten the sleep at the line shown. If it is a back-off, find what is failing.",
+    Cause.LOCK: (
+        "Find what holds the lock or the pool's connections, and hold them for less time or make the pool "
+        "larger."
+    ),
+    Cause.IO: "Put a span and a timeout around the call at the line shown, then look at what it talks to.",
+    Cause.FUTURE: (
+        "Find the work that this line waits for, and pass it the trace context so that its spans show here."
+    ),
+    Cause.POOL_QUEUE: "Give the pool more workers, or move its slow tasks to a pool of their own.",
+    Cause.EVENT_LOOP: (
+        "Make the blocking call at the line shown asynchronous, or run it with asyncio.to_thread()."
+    ),
+    Cause.MISSING_SPANS: (
+        "Look for spans that were dropped (a full export queue, sampling, a cut-off export) or never "
+        "ended. Raise OTEL_BSP_MAX_QUEUE_SIZE if the SDK logs drops."
+    ),
+    Cause.UNKNOWN: (
+        "In Python, run the service with --gap_detect all to get the cause and its line. Elsewhere, add "
+        "a span around the code that runs here."
+    ),
+}
+
+_BY_PHASE: dict[str | None, str] = {
+    Phase.METADATA: "Check that the topic exists and the brokers answer, and fetch its metadata at start-up.",
+    Phase.BUFFER: "The producer's buffer was full: raise buffer_memory, or send more slowly.",
+    Phase.QUEUE: "The record sat in the producer: check linger_ms, and that its partition has a leader.",
+    Phase.IN_FLIGHT: "The broker was slow to ack: check its request latency, disks and replicas.",
+    Phase.RETRY: "The first attempt failed: check the brokers' logs for leader changes and errors.",
+    Phase.THROTTLE: "The broker throttled this client: raise its quota, or send less.",
+    Phase.CALLBACK: "A delivery callback held the sender thread: move its work elsewhere.",
+}
+
+
+def advise(cause: Cause, phase: str | None = None) -> str:
+    if cause == Cause.KAFKA_WAIT and phase in _BY_PHASE:
+        # Dropping get() does not help a send() that blocks by itself.
+        blocks_send = phase in (Phase.METADATA, Phase.BUFFER)
+        return _BY_PHASE[phase] if blocks_send else f"{_BY_PHASE[phase]} {_BY_CAUSE[cause]}"
+    return _BY_CAUSE[cause]

@@ -1,0 +1,126 @@
+"""The silent stall as an export shows it: an operation's rate collapses while its latency stays flat."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from otel_gap.analysis.arrays import NS_PER_MS, Ints
+from otel_gap.analysis.endpoints import Operations
+
+_SECOND = 1_000_000_000
+_STEADY_BINS = 5  # before the fall
+_LOW_BINS = 3
+_LEAST_PER_BIN = 10  # so that chance alone does not empty three bins
+_MOST_BINS = 2000
+_COLLAPSED = 0.2  # of the steady rate
+_SHORTEST = 10 * _SECOND
+_LAST_MOMENTS = 120 * _SECOND  # or a tenth of the export, if that is less
+_FLAT = 2  # the most that the median latency may grow
+_FLAT_SLACK_MS = 5
+_STRAGGLERS = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cliff:
+    service: str
+    span: str
+    start_ns: int
+    end_ns: int | None  # null if the rate had not come back when the export ended
+    before_per_min: float
+    after_per_min: float
+    before_p50_ms: float
+    after_p50_ms: float | None  # null if nothing finished at all
+
+
+def find_cliffs(operations: Operations) -> list[Cliff]:
+    cliffs: list[Cliff] = []
+    everything = np.sort(operations.start)
+    for (service, span), rows, selected in zip(
+        operations.names, operations.rows, operations.selected, strict=True
+    ):
+        if not selected or len(rows) < _STEADY_BINS * _LEAST_PER_BIN:
+            continue
+        rows = rows[np.argsort(operations.start[rows])]
+        starts, latency_ms = operations.start[rows], operations.duration[rows] / NS_PER_MS
+        for steady_from, fell, rose in _collapses(starts, everything):
+            first, fall, rise = np.searchsorted(starts, [steady_from, fell, rose or everything[-1] + 1])
+            before = float(np.median(latency_ms[first:fall]))
+            after = float(np.median(latency_ms[fall:rise])) if rise > fall else None
+            if after is None or after <= before * _FLAT + _FLAT_SLACK_MS:
+                cliffs.append(
+                    Cliff(
+                        service=service,
+                        span=span,
+                        start_ns=fell,
+                        end_ns=rose,
+                        before_per_min=_per_minute(int(fall - first), fell - steady_from),
+                        after_per_min=_per_minute(int(rise - fall), (rose or int(everything[-1])) - fell),
+                        before_p50_ms=before,
+                        after_p50_ms=after,
+                    )
+                )
+    return sorted(cliffs, key=lambda cliff: cliff.after_per_min - cliff.before_per_min)
+
+
+def _per_minute(count: int, ns: int) -> float:
+    return count * 60 * _SECOND / ns
+
+
+def _collapses(starts: Ints, everything: Ints) -> list[tuple[int, int, int | None]]:
+    """Start of the steady time, fall and recovery, at the finest scale at which the traffic is steady."""
+    first, last = int(starts[0]), int(everything[-1])
+    export = last - int(everything[0])
+    busy = int(starts[len(starts) * 9 // 10]) - first  # a stray late span must not coarsen the bins
+    width = max(_SECOND, busy // _MOST_BINS)
+    while width * (_STEADY_BINS + _LOW_BINS) <= last - first:
+        edges = first + width * np.arange(min((last - first) // width, 4 * _MOST_BINS) + 1)
+        counts = np.diff(np.searchsorted(starts, edges))
+        found, low_bins = [], 0
+        for fall, rise, steady in _low_runs(counts):
+            fell = _turning_point(starts, edges[fall - 1], edges[fall + 1], steady / width, falls=True)
+            rose = None
+            if rise < len(counts):
+                rose = _turning_point(starts, edges[rise - 1], edges[rise + 1], steady / width, falls=False)
+            length = (rose or last) - fell
+            others = int(np.diff(np.searchsorted(everything, [fell + width, (rose or last) - width]))[0])
+            is_export_ending = rose is None and length < min(_LAST_MOMENTS, export // 10)
+            is_hole_in_export = others <= _STRAGGLERS and (rose is None or length > export // 2)
+            low_bins += rise - fall
+            if length >= _SHORTEST and not is_export_ending and not is_hole_in_export:
+                found.append((int(edges[fall - _STEADY_BINS]), fell, rose))
+        comes_in_bursts = len(found) > 2 and low_bins > len(counts) / 2
+        if found and not comes_in_bursts:
+            return found
+        width *= 2
+    return []
+
+
+def _low_runs(counts: Ints) -> Iterator[tuple[int, int, float]]:
+    """First and past-the-last bin of each collapse, and the count that was usual before it."""
+    windows = sliding_window_view(counts, _STEADY_BINS + _LOW_BINS)
+    before = np.sort(windows[:, :_STEADY_BINS], axis=1)
+    usual = before[:, _STEADY_BINS // 2]
+    falls = (
+        (usual >= _LEAST_PER_BIN)
+        & (before[:, 0] > usual * _COLLAPSED)
+        & (windows[:, _STEADY_BINS:].max(axis=1) <= usual * _COLLAPSED)
+    )
+    rise = 0
+    for window in np.flatnonzero(falls).tolist():
+        fall = window + _STEADY_BINS
+        earlier = counts[:window]
+        # The end of a spike is a return to normal.
+        ends_spike = len(earlier) > _STEADY_BINS and np.median(earlier) <= usual[window] * _COLLAPSED
+        if fall >= rise and not ends_spike:
+            recovered = np.flatnonzero(counts[fall:] > usual[window] / 2)
+            rise = fall + int(recovered[0]) if len(recovered) else len(counts)
+            yield fall, rise, float(usual[window])
+
+
+def _turning_point(starts: Ints, earliest: int, latest: int, steady_per_ns: float, *, falls: bool) -> int:
+    """The moment at which the count is furthest from what half the steady rate would give."""
+    near = starts[np.searchsorted(starts, earliest) : np.searchsorted(starts, latest)]
+    lead = np.arange(len(near)) - (near - earliest) * steady_per_ns / 2
+    return int(near[lead.argmax()]) + 1 if falls else int(near[lead.argmin()])

@@ -1,0 +1,95 @@
+"""Per endpoint: the share of its time that is hidden, and its latency without each finding."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from otel_gap.analysis.arrays import NS_PER_MS, Floats, Ints, group_rows, members
+from otel_gap.analysis.columns import Labels, to_numpy
+from otel_gap.analysis.findings import Finding, Gain, percentiles
+
+_MOST_GAINS = 10  # for one finding
+
+
+@dataclass(frozen=True, kw_only=True)
+class Endpoint:
+    service: str
+    span: str
+    calls: int
+    total_ms: float
+    hidden_ms: float  # in gaps on its critical path, those of the services that it calls included
+    hidden_share: float
+    p50_ms: float
+    p99_ms: float
+
+
+class Operations:
+    """The entry spans, grouped by service and name."""
+
+    def __init__(self, entries: pa.Table) -> None:
+        service, span = Labels.of(entries["service"]), Labels.of(entries["span"])
+        self.of_entry, one_entry = group_rows(service.codes, span.codes)
+        self.names = [(service[row] or "", span[row] or "") for row in one_entry]
+        self.rows = members(self.of_entry.astype(np.min_scalar_type(len(one_entry))), len(one_entry))
+        self.start: Ints = to_numpy(entries["start_ns"])
+        self.duration: Ints = to_numpy(entries["duration_ns"])
+        self.hidden: Ints = to_numpy(entries["hidden_ns"])
+        self.selected = np.bincount(self.of_entry, to_numpy(entries["selected"]), len(one_entry)) > 0
+
+
+def measure_endpoints(
+    operations: Operations, findings: list[Finding], finding: Ints, entry: Ints, saved_ns: Ints
+) -> list[Endpoint]:
+    """Most hidden time first. Also adds each finding's gains, given what it costs which entry span."""
+    endpoints = []
+    savings_of = members(operations.of_entry[entry], len(operations.rows))
+    for number, ((service, span), rows) in enumerate(zip(operations.names, operations.rows, strict=True)):
+        durations = operations.duration[rows] / NS_PER_MS
+        hidden, total = float((operations.hidden[rows] / NS_PER_MS).sum()), float(durations.sum())
+        if not (hidden or operations.selected[number]):
+            continue
+        ascending = np.sort(durations)
+        p50, p99 = percentiles(ascending)
+        endpoints.append(
+            Endpoint(
+                service=service,
+                span=span,
+                calls=len(rows),
+                total_ms=total,
+                hidden_ms=hidden,
+                hidden_share=hidden / total if total else 0.0,
+                p50_ms=p50,
+                p99_ms=p99,
+            )
+        )
+        own = savings_of[number]
+        cause, one_saving = group_rows(finding[own])
+        for first, shared in zip(one_saving, members(cause, len(one_saving)), strict=True):
+            was = operations.duration[entry[own[shared]]]
+            without = _replaced(ascending, was / NS_PER_MS, (was - saved_ns[own[shared]]) / NS_PER_MS)
+            p50_without, p99_without = percentiles(without)
+            findings[finding[own[first]]].gains.append(
+                Gain(
+                    service=service,
+                    span=span,
+                    p50_ms=p50,
+                    p99_ms=p99,
+                    p50_without_ms=p50_without,
+                    p99_without_ms=p99_without,
+                )
+            )
+    for each in findings:
+        each.gains.sort(
+            key=lambda gain: (gain.p99_without_ms - gain.p99_ms, gain.p50_without_ms - gain.p50_ms)
+        )
+        del each.gains[_MOST_GAINS:]
+    return sorted(endpoints, key=lambda endpoint: (-endpoint.hidden_ms, -endpoint.total_ms))
+
+
+def _replaced(ascending: Floats, old: Floats, new: Floats) -> Floats:
+    """The sorted values with some exchanged, without sorting them all again for every finding."""
+    old, new = np.sort(old), np.sort(new)
+    among_equals = np.arange(len(old)) - np.searchsorted(old, old)
+    rest = np.delete(ascending, np.searchsorted(ascending, old) + among_equals)
+    return np.insert(rest, np.searchsorted(rest, new), new)

@@ -1,0 +1,181 @@
+"""A table of whole traces as trees: each span once, under its parent, on a corrected clock."""
+
+import re
+from collections import Counter
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from otel_gap import conventions
+from otel_gap.analysis.arrays import Bools, Ints, best_of_each, flagged, fold_upward, pick, top_ancestor
+from otel_gap.analysis.columns import Labels, detail, to_numpy, whole
+from otel_gap.analysis.names import normalize
+from otel_gap.analysis.notices import Notice
+from otel_gap.span_table import Kind
+
+_FETCHES = re.compile(r"(^|[\s/.:])(receive|poll)(_?messages?)?($|[\s/:(])", re.IGNORECASE)
+_AGENT_SPANS = (
+    conventions.WAIT_SPAN,
+    conventions.GAP_SPAN,
+    conventions.DELIVER_SPAN,
+    conventions.STALL_SPAN,
+)
+
+
+class Forest:
+    """Every array has one row for each span of `table`."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self.notices: Counter[Notice] = Counter()
+        self.table = table.unify_dictionaries().combine_chunks()
+        self._link_parents()
+        self.size = self.table.num_rows
+        self._labels: dict[str, Labels] = {}
+        self.kind: Ints = to_numpy(self.table["kind"])
+        self.service = self.labels("service")
+        self.name = self.labels("name")
+        self.operation = self.name.mapped(normalize)
+        self._read_times()
+        self._cut_cycles()
+        self._correct_clocks()
+
+    def labels(self, column: str) -> Labels:
+        if column not in self._labels:
+            self._labels[column] = Labels.of(self.table[column])
+        return self._labels[column]
+
+    def rows_of(self, trace_ids: pa.Array, span_ids: pa.Array) -> Ints:
+        """The rows of these spans; -1 for one that is not here."""
+        trace = to_numpy(pc.index_in(trace_ids, self.trace_ids), -1)
+        span = to_numpy(pc.index_in(span_ids, self._span_ids), -1)
+        return self._find(trace, span)
+
+    def has_detail(self, key: str) -> Bools:
+        return to_numpy(detail(whole(self.table["details"]), key).is_valid())
+
+    @cached_property
+    def from_agent(self) -> Bools:
+        """The agent's own spans, which never cover."""
+        has_details = to_numpy(self.table["details"].is_valid())
+        return (
+            self.labels("scope").where(conventions.SCOPE.__eq__)
+            | self.has_detail(conventions.CAUSE)
+            | self.has_detail(conventions.STALL_KIND)
+            | (has_details & (self.kind <= Kind.INTERNAL) & self.named(*_AGENT_SPANS))
+        )
+
+    def named(self, *first_words: str) -> Bools:
+        return self.name.where(lambda name: name.partition(" ")[0] in first_words)
+
+    @cached_property
+    def consumes_parent(self) -> Bools:
+        return (self.kind == Kind.CONSUMER) & (pick(self.kind, self.parent, -1) == Kind.PRODUCER)
+
+    @cached_property
+    def detached(self) -> Bools:
+        return self.consumes_parent | to_numpy(self.table["follows_from"])
+
+    @cached_property
+    def covers(self) -> Bools:
+        """The children that cover some part of their parent, if only an instant."""
+        opens, closes = self.start[self.parent], self.end[self.parent]
+        overlaps = (self.start < closes) & (self.end > opens)
+        is_instant_within = (self.start == self.end) & (self.start >= opens) & (self.end <= closes)
+        return (self.parent >= 0) & ~self.detached & ~self.from_agent & (overlaps | is_instant_within)
+
+    @cached_property
+    def does_work(self) -> Bools:
+        """The spans whose time should be explained by children, even if they have none."""
+        fetches = self.operation.where(_FETCHES.search) | self.labels("messaging_operation").where(
+            _FETCHES.search
+        )
+        return (self.kind == Kind.SERVER) | ((self.kind == Kind.CONSUMER) & ~fetches)
+
+    @cached_property
+    def is_entry(self) -> Bools:
+        """Where work enters a service, also in exports that have no span kinds."""
+        by_kind = (self.kind == Kind.SERVER) | (self.kind == Kind.CONSUMER)
+        first_in_service = pick(self.service.codes, self.parent, -1) != self.service.codes
+        return (by_kind | first_in_service) & self.ended & ~self.from_agent
+
+    @cached_property
+    def depth(self) -> Ints:
+        return fold_upward(self.parent, (self.parent >= 0).astype(np.int32), np.add)
+
+    def _link_parents(self) -> None:
+        traces = whole(self.table["trace_id"]).dictionary_encode()
+        ids = pa.concat_arrays([whole(self.table["span_id"]), whole(self.table["parent_id"])])
+        spans = ids.dictionary_encode()
+        self.trace_ids, self._span_ids = traces.dictionary, spans.dictionary
+        self.trace: Ints = to_numpy(traces.indices)
+        own, parent = np.split(to_numpy(spans.indices, -1), 2)
+
+        key = self._key(self.trace, own)
+        self._by_key = np.argsort(key, kind="stable")
+        self._keys = key[self._by_key]
+        if (self._keys[1:] == self._keys[:-1]).any():
+            # Of a span's copies, the one that was sent last has the latest end.
+            ends, starts = to_numpy(self.table["end_ns"], -1), to_numpy(self.table["start_ns"])
+            kept = best_of_each(key, ends, -starts, parent >= 0)
+            self.table, self.trace, parent = self.table.take(kept), self.trace[kept], parent[kept]
+            self._by_key, self._keys = np.arange(len(kept)), key[kept]
+        self.parent = self._find(self.trace, parent)
+        self.orphan: Bools = (parent >= 0) & (self.parent < 0)
+
+    def _key(self, trace: Ints, span: Ints) -> Ints:
+        # Span first: ids are numbered as they appear, so the keys are nearly in order already.
+        return span.astype(np.int64) * len(self.trace_ids) + trace
+
+    def _find(self, trace: Ints, span: Ints) -> Ints:
+        if not len(self._keys):
+            return np.full(len(trace), -1)
+        key = self._key(trace, span)
+        place = np.minimum(np.searchsorted(self._keys, key), len(self._keys) - 1)
+        return np.where((self._keys[place] == key) & (trace >= 0) & (span >= 0), self._by_key[place], -1)
+
+    def _read_times(self) -> None:
+        """A span without a usable end is an instant at its start."""
+        self.start: Ints = to_numpy(self.table["start_ns"])
+        has_end = to_numpy(self.table["end_ns"].is_valid())
+        end = to_numpy(self.table["end_ns"], 0)
+        backwards = has_end & (end < self.start)
+        self.never_ended: Bools = ~has_end
+        self.ended: Bools = has_end & ~backwards
+        self.end: Ints = np.where(self.ended, end, self.start)
+        self.duration: Ints = self.end - self.start
+        self.notices[Notice.NO_END] = int(self.never_ended.sum())
+        self.notices[Notice.NEGATIVE_DURATION] = int(backwards.sum())
+
+    def _cut_cycles(self) -> None:
+        self.root = top_ancestor(self.parent)
+        in_cycle = np.unique(self.root[self.parent[self.root] >= 0])
+        if not len(in_cycle):
+            return
+        ring = np.where(flagged(self.size, in_cycle), self.parent, -1)
+        cycle = fold_upward(ring, np.arange(self.size), np.minimum)[in_cycle]
+        by_id = to_numpy(pc.rank(self.table["span_id"].take(in_cycle)))
+        earliest = in_cycle[best_of_each(cycle, -self.start[in_cycle], self.duration[in_cycle], by_id)]
+        self.parent[earliest] = -1
+        self.root = top_ancestor(self.parent)
+        self.notices[Notice.CYCLE] = len(earliest)
+
+    def _correct_clocks(self) -> None:
+        """Centre in its client each server span that cannot have run when it says it did."""
+        self.shift: Ints = np.zeros(self.size, dtype=np.int64)
+        servers = np.flatnonzero((self.kind == Kind.SERVER) & (self.parent >= 0) & self.ended)
+        clients = self.parent[servers]
+        spare = self.duration[clients] - self.duration[servers]
+        skewed = (
+            (self.kind[clients] == Kind.CLIENT)
+            & ~to_numpy(self.table["error"])[clients]
+            & (spare > 0)
+            & ((self.start[servers] < self.start[clients]) | (self.end[servers] > self.end[clients]))
+        )
+        if not skewed.any():
+            return
+        self.shift[servers[skewed]] = (self.start[clients] + spare // 2 - self.start[servers])[skewed]
+        self.shift = fold_upward(np.where(self.kind == Kind.CONSUMER, -1, self.parent), self.shift, np.add)
+        self.start, self.end = self.start + self.shift, self.end + self.shift
+        self.notices[Notice.CLOCK_SKEW] = int(skewed.sum())

@@ -1,0 +1,101 @@
+"""A result as Python users hold it."""
+
+import dataclasses
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from otel_gap.analysis.agent_reports import Stall
+from otel_gap.analysis.cliffs import Cliff
+from otel_gap.analysis.endpoints import Endpoint
+from otel_gap.analysis.findings import Finding
+from otel_gap.analysis.pauses import Pause
+from otel_gap.analysis.resolved import resolve_spans
+from otel_gap.analysis.result import Result
+from otel_gap.report.text import render_text
+from otel_gap.sources.spool import Spool
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Analysis:
+    """What an export hides. Each table is a pandas DataFrame, made when it is first used."""
+
+    def __init__(self, result: Result, spool: Spool) -> None:
+        self._result = result
+        self._spool = spool
+
+    @cached_property
+    def spans(self) -> "pd.DataFrame":
+        """Every span once, on the corrected clock."""
+        parts = [resolve_spans(self._spool.read(buckets)) for buckets in self._spool.partitions()]
+        return _table_frame(
+            pa.concat_tables(parts).sort_by([("start_ns", "ascending"), ("depth", "ascending")])
+        )
+
+    @cached_property
+    def gaps(self) -> "pd.DataFrame":
+        """Longest first. `finding` is the row of `findings` that a gap belongs to."""
+        return _table_frame(self._result.gaps)
+
+    @cached_property
+    def findings(self) -> "pd.DataFrame":
+        """The gaps of one cause at one site; the most time first or, with a baseline, the most growth."""
+        return _record_frame(Finding, self._result.findings)
+
+    @cached_property
+    def endpoints(self) -> "pd.DataFrame":
+        return _record_frame(Endpoint, self._result.endpoints)
+
+    @cached_property
+    def pauses(self) -> "pd.DataFrame":
+        return _record_frame(Pause, self._result.pauses)
+
+    @cached_property
+    def cliffs(self) -> "pd.DataFrame":
+        return _record_frame(Cliff, self._result.cliffs)
+
+    @cached_property
+    def stalls(self) -> "pd.DataFrame":
+        return _record_frame(Stall, self._result.stalls)
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._result.warnings
+
+    def __str__(self) -> str:
+        return render_text(self._result)
+
+    def __repr__(self) -> str:
+        result = self._result
+        return f"<Analysis of {result.span_count} spans: {len(result.findings)} findings>"
+
+    def _traces(self, trace_ids: Collection[str]) -> pa.Table:
+        return resolve_spans(self._spool.traces(trace_ids))
+
+
+def _table_frame(table: pa.Table) -> "pd.DataFrame":
+    import pandas as pd
+
+    # Plain text, since categories surprise in groupby; and nanoseconds do not survive as floats.
+    plain = [
+        field.with_type(pa.string()) if pa.types.is_dictionary(field.type) else field
+        for field in table.schema
+    ]
+    table = table.cast(pa.schema(plain))
+    frame: pd.DataFrame = table.to_pandas(maps_as_pydicts="lossy")
+    for name in ("end_ns", "critical_start_ns", "critical_end_ns", "code_line", "process_pause"):
+        if name in table.column_names:
+            nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
+            frame[name] = table[name].to_pandas(types_mapper=nullable.get)
+    return frame
+
+
+def _record_frame(kind: Any, records: Sequence[Any]) -> "pd.DataFrame":
+    import pandas as pd
+
+    columns = [field.name for field in dataclasses.fields(kind)]
+    return pd.DataFrame([dataclasses.asdict(record) for record in records], columns=columns)

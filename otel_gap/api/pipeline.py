@@ -1,0 +1,142 @@
+"""Runs sources through the analysis, a partition at a time."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from otel_gap.analysis.gaps import LINK_SCHEMA, consumer_links
+from otel_gap.analysis.partition import Part, analyze_partition
+from otel_gap.analysis.result import Result, summarize
+from otel_gap.analysis.selection import Selection
+from otel_gap.api.analysis import Analysis
+from otel_gap.conventions import DEFAULT_MIN_GAP
+from otel_gap.durations import parse_duration, parse_time
+from otel_gap.errors import InputError
+from otel_gap.sources import read
+from otel_gap.sources.options import ReadLog, ReadOptions
+from otel_gap.sources.spool import Spool
+from otel_gap.span_table import SCHEMA
+
+if TYPE_CHECKING:
+    from typing import TypeAlias
+
+    import pandas as pd
+
+    Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | pa.Table
+
+_MOST_WORKERS = 4  # each holds a partition in memory
+
+
+def analyze(
+    source: "Source | Sequence[Source]",
+    *,
+    min_gap: str | timedelta = DEFAULT_MIN_GAP,
+    baseline: "Source | Sequence[Source] | None" = None,
+    service: str | Sequence[str] | None = None,
+    span: str | Sequence[str] | None = None,
+    trace: str | Sequence[str] | None = None,
+    since: str | datetime | None = None,
+    until: str | datetime | None = None,
+    ignore: str | Sequence[str] | None = None,
+    input_format: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    time_unit: str | None = None,
+    headers: Mapping[str, str] | None = None,
+    limit: int = ReadOptions.limit,
+    progress: Callable[[str], None] = lambda status: None,
+) -> Analysis:
+    """Find the gaps in files, folders, globs, backends' URLs or DataFrames.
+
+    The options are those of `otel-gap analyze`. Raises `InputError` for bad input.
+    """
+    seconds = min_gap.total_seconds() if isinstance(min_gap, timedelta) else parse_duration(str(min_gap))
+    selection = Selection(
+        min_gap_ns=round(seconds * 1e9),
+        services=_several(service),
+        spans=_several(span),
+        since_ns=parse_time(since),
+        until_ns=parse_time(until),
+        ignore=_several(ignore),
+    )
+    if selection.since_ns and selection.until_ns and selection.since_ns >= selection.until_ns:
+        raise InputError(f"--since ({since}) must be earlier than --until ({until})")
+    options = ReadOptions(
+        input_format=input_format,
+        columns=columns or {},
+        time_unit=time_unit,
+        headers=headers or {},
+        trace_ids=_several(trace),
+        services=selection.services,
+        since_ns=selection.since_ns,
+        until_ns=selection.until_ns,
+        limit=limit,
+    )
+    earlier = None
+    if _several(baseline):
+        # A baseline is from another time, and has other traces.
+        earlier = _analyze(
+            _several(baseline),
+            dataclasses.replace(options, since_ns=None, until_ns=None, trace_ids=()),
+            dataclasses.replace(selection, since_ns=None, until_ns=None),
+            progress,
+        )._result
+    return _analyze(_several(source), options, selection, progress, earlier)
+
+
+def _several(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Iterator | list | tuple | set) else [value]
+
+
+def _analyze(
+    sources: list[Any],
+    options: ReadOptions,
+    selection: Selection,
+    progress: Callable[[str], None],
+    baseline: Result | None = None,
+) -> Analysis:
+    log = ReadLog(on_progress=lambda done, total: progress(_reading(done, total)))
+    spans, links = Spool(SCHEMA), Spool(LINK_SCHEMA)
+    for batch in read(sources, options, log):
+        rows = _of_traces(pa.Table.from_batches([batch]), options.trace_ids)
+        spans.add(rows)
+        links.add(consumer_links(rows))
+    spans.flush()
+    links.flush()
+
+    def analyze_buckets(buckets: range) -> Part:
+        return analyze_partition(spans.read(buckets), selection, links.read(buckets))
+
+    partitions, parts = spans.partitions(), []
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_WORKERS)) as pool:
+        for part in pool.map(analyze_buckets, partitions):
+            parts.append(part)
+            progress(f"Analysing: {len(parts) / len(partitions):.0%}")
+    if options.trace_ids and not any(part.span_count for part in parts):
+        raise InputError(f"no trace {', '.join(options.trace_ids)} in {', '.join(log.names[:3])}")
+    warnings = [
+        *log.warnings,
+        *(f"baseline: {warning}" for warning in (baseline.warnings if baseline else ())),
+    ]
+    return Analysis(
+        summarize(parts, selection, sources=log.names, warnings=warnings, baseline=baseline), spans
+    )
+
+
+def _reading(done: int, total: int | None) -> str:
+    return f"Reading: {done / 1e6:,.0f}" + (f" of {total / 1e6:,.0f} MB" if total else " MB")
+
+
+def _of_traces(rows: pa.Table, trace_ids: Sequence[str]) -> pa.Table:
+    if not trace_ids:
+        return rows
+    # Backends show one id in either case, with or without its leading zeros.
+    wanted = pa.array([trace_id.strip().lower().lstrip("0") for trace_id in trace_ids])
+    return rows.filter(pc.is_in(pc.utf8_ltrim(pc.utf8_lower(rows["trace_id"]), "0"), wanted))

@@ -1,0 +1,90 @@
+"""`otel-gap analyze`"""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from otel_gap.cli import options
+from otel_gap.cli.output import refuse_to_overwrite, warn, write_result
+from otel_gap.conventions import DEFAULT_MIN_GAP
+from otel_gap.durations import format_ms, parse_duration
+from otel_gap.sources.options import ReadOptions
+
+GAP_TOO_LONG = 1
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+def command(
+    sources: options.Sources,
+    min_gap: options.MinGap = DEFAULT_MIN_GAP,
+    baseline: Annotated[
+        list[str] | None, typer.Option(metavar="SOURCE", help="Rank by growth over this earlier export.")
+    ] = None,
+    output_format: Annotated[Format, typer.Option("--format", help="What to write.")] = Format.TEXT,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write here, not to standard output.")
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, metavar="N", help="How many findings the text shows.")] = 10,
+    fail_over: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DURATION",
+            help="Exit with 1 if a gap is longer; with --baseline, only one that is new or worse.",
+        ),
+    ] = None,
+    service: options.Services = None,
+    span: options.SpanNames = None,
+    trace: options.TraceIds = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    ignore: options.Ignore = None,
+    input_format: options.InputFormat = None,
+    column: options.Columns = None,
+    time_unit: options.TimeUnit = None,
+    header: options.Headers = None,
+    limit: options.Limit = ReadOptions.limit,
+) -> None:
+    """Find the hidden time in exported traces, and name its causes."""
+    from otel_gap.analysis.gate import over_limit
+    from otel_gap.api import analyze
+    from otel_gap.report.json import render_json
+    from otel_gap.report.text import render_text
+
+    limit_ms = None if fail_over is None else parse_duration(fail_over) * 1000
+    refuse_to_overwrite(output, [*sources, *(baseline or ())])
+    with options.progress_line() as progress:
+        analysis = analyze(
+            sources,
+            min_gap=min_gap,
+            baseline=baseline,
+            service=service,
+            span=span,
+            trace=trace,
+            since=since,
+            until=until,
+            ignore=ignore,
+            input_format=input_format,
+            columns=options.parse_columns(column),
+            time_unit=time_unit,
+            headers=options.parse_headers(header),
+            limit=limit,
+            progress=progress,
+        )
+    result = analysis._result
+    refuse_to_overwrite(output, [*result.sources, *(result.baseline.sources if result.baseline else ())])
+    warn(result.warnings)
+    write_result(render_json(result) if output_format == Format.JSON else render_text(result, top), output)
+    if limit_ms is None:
+        return
+    if limit_ms < result.selection.min_gap_ns / 1e6:
+        warn([f"--fail-over {fail_over} cannot see gaps shorter than --min-gap {min_gap}"])
+    if failing := over_limit(result.findings, limit_ms):
+        longest = format_ms(max(finding.max_ms or 0 for finding in failing))
+        warn([f"{len(failing)} finding(s) have a gap longer than {fail_over}; the longest is {longest}"])
+        raise typer.Exit(GAP_TOO_LONG)

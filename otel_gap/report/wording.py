@@ -1,0 +1,220 @@
+"""The sentences that the text and HTML reports share. They return plain, unescaped text."""
+
+from otel_gap.analysis.agent_reports import Deliveries, Stall
+from otel_gap.analysis.baseline import GONE, NEW
+from otel_gap.analysis.cliffs import Cliff
+from otel_gap.analysis.findings import Finding
+from otel_gap.analysis.pauses import Pause
+from otel_gap.analysis.result import Result
+from otel_gap.conventions import Basis, Cause, Position
+from otel_gap.durations import format_ms, format_time
+
+_INFERRED_FROM: dict[str, str] = {
+    Cause.KAFKA_WAIT: "the gap opens as a Kafka send span ends, and that span times only the queueing",
+    Cause.MESSAGING_WAIT: "the gap opens as a producer span ends",
+    Cause.BROKER_QUEUE: "the producer had finished and the consumer had not begun",
+    Cause.TRANSIT: "the gap borders on a span of another service",
+    Cause.ASYNC_CHILD: "a descendant ran on through the gap after its own parent had ended",
+    Cause.MISSING_SPANS: "a span here never ended, or spans in the gap have parents that are not exported",
+}
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def looked_at(result: Result) -> str:
+    names = result.sources
+    sources = ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1:,} more"
+    origin = f" from {sources}" if names else ""
+    return f"{counted(result.span_count, 'span')} in {counted(result.trace_count, 'trace')}{origin}"
+
+
+def headline(result: Result) -> str:
+    """The answer in a sentence."""
+    least = format_ms(result.selection.min_gap_ns / 1e6)
+    ignored = f" ({result.ignored_count:,} ignored)" if result.ignored_count else ""
+    found = [finding for finding in result.findings if finding.count]
+    if not found:
+        return f"No gaps of {least} or more{ignored}."
+    hidden = sum(finding.total_ms for finding in found if finding.position != Position.HANDOFF)
+    queued = sum(finding.total_ms for finding in found if finding.position == Position.HANDOFF)
+    amounts = [f"{format_ms(ms)} {what}" for ms, what in ((hidden, "hidden"), (queued, "queued")) if ms]
+    return (
+        f"{' and '.join(amounts)} in {counted(len(result.gaps), 'gap')} of {least} or more{ignored}, "
+        f"at {counted(len(found), 'site')}."
+    )
+
+
+def where(finding: Finding) -> str:
+    after, before = f'"{finding.after}"', f'"{finding.before}"'
+    match finding.position:
+        case Position.HANDOFF:
+            return f"between this send and {before} in {finding.peer}"
+        case Position.WHOLE:
+            return "the whole span, which has no children"
+        case Position.LEADING:
+            place = f"at the start, before {before}"
+        case Position.TRAILING:
+            place = f"at the end, after {after}"
+        case _:
+            place = f"after {after}, before {before}"
+    return f"{place}, calling {finding.peer}" if finding.peer else place
+
+
+def how_often(finding: Finding) -> str:
+    return f"{counted(finding.count, 'gap')} in {counted(finding.calls, 'call')}"
+
+
+def how_long(finding: Finding) -> str:
+    if finding.count == 1:
+        return format_ms(finding.total_ms)
+    p50, p99, most = (format_ms(ms or 0) for ms in (finding.p50_ms, finding.p99_ms, finding.max_ms))
+    return f"p50 {p50}, p99 {p99}, max {most}; {format_ms(finding.total_ms)} in all"
+
+
+def reported_against_true(finding: Finding) -> str | None:
+    """Only where the cause ties the gap to the span before it."""
+    belongs_to_span = finding.cause in (Cause.KAFKA_WAIT, Cause.MESSAGING_WAIT, Cause.ASYNC_CHILD)
+    if finding.reported_ms is None or finding.true_ms is None or not belongs_to_span:
+        return None
+    times = f"reported {format_ms(finding.reported_ms)}, truly {format_ms(finding.true_ms)}"
+    return f'"{finding.after}" {times}{" at worst" if finding.count > 1 else ""}'
+
+
+def how_we_know(finding: Finding) -> str:
+    if finding.basis == Basis.MEASURED:
+        return "measured: the agent timed it"
+    if finding.basis == Basis.SAMPLED:
+        return "sampled: the agent read the stack during the gap"
+    if finding.basis == Basis.INFERRED:
+        return f"inferred: {_INFERRED_FROM.get(finding.cause, 'the agent concluded it')}"
+    return "no evidence: nothing in the traces explains half of this time"
+
+
+def phases(finding: Finding) -> str | None:
+    longest_first = sorted((finding.phases_ms or {}).items(), key=lambda item: -item[1])
+    return (
+        ", ".join(f"{phase} {format_ms(ms)}" for phase, ms in longest_first if ms >= 0.005) or finding.phase
+    )
+
+
+def code_line(finding: Finding) -> str | None:
+    if not (code := finding.code):
+        return None
+    return (
+        f"{code.file}{f':{code.line}' if code.line else ''}{f' in {code.function}' if code.function else ''}"
+    )
+
+
+def impact(finding: Finding) -> str | None:
+    if finding.position == Position.HANDOFF or not finding.count:
+        return None
+    share = f"{finding.critical_ms / finding.total_ms:.0%} on the critical path"
+    if not finding.gains:
+        return share
+    gain = finding.gains[0]
+    changes = [
+        f"{format_ms(without)} at {name} (now {format_ms(now)})"
+        for name, now, without in (
+            ("p50", gain.p50_ms, gain.p50_without_ms),
+            ("p99", gain.p99_ms, gain.p99_without_ms),
+        )
+        if format_ms(now) != format_ms(without)
+    ]
+    if not changes:
+        return f"{share}; too rare to move p50 or p99"
+    return f'{share}; without it, "{gain.span}" of {gain.service} would take {" and ".join(changes)}'
+
+
+def traits(finding: Finding) -> str | None:
+    return (
+        "; ".join(
+            f"{trait.dimension.replace('_', ' ')} {trait.value} has {trait.gap_share:.0%} of these gaps "
+            f"and {trait.healthy_share:.0%} of the healthy calls"
+            for trait in finding.traits
+        )
+        or None
+    )
+
+
+def pause_verdict(finding: Finding) -> str | None:
+    """What rules a collection in or out."""
+    verdicts = []
+    if finding.gc_ms is not None and finding.cause != Cause.GC:
+        verdicts.append(f"GC took {format_ms(finding.gc_ms)} of it" if finding.gc_ms else "no GC ran")
+    if finding.paused:
+        verdicts.append(
+            f"a process-wide pause in {finding.paused:,} of {finding.count:,}: other traces stopped and "
+            "resumed with it, as they do for GC"
+        )
+    if finding.not_paused:
+        verdicts.append(
+            f"not a process-wide pause in {finding.not_paused:,} of {finding.count:,}: the process ran on"
+        )
+    if not verdicts and finding.cause == Cause.UNKNOWN:
+        return "no other trace paused with it, but none ran either, so GC is not ruled out"
+    return "; ".join(verdicts) or None
+
+
+def change(finding: Finding) -> str | None:
+    if finding.change is None:
+        return None
+    if finding.change == NEW:
+        return "new: the baseline has no such gap"
+    if finding.change == GONE and not finding.calls:
+        return "gone, but so are the calls: this export has none"
+    return (
+        f"{finding.change}: {format_ms(finding.total_ms) if finding.count else 'no gap'}, where the baseline "
+        f"predicts {format_ms(finding.expected_ms or 0)} for {counted(finding.calls, 'call')}"
+    )
+
+
+def _process(service: str | None, instance: str | None) -> str:
+    return f"{service} ({instance})" if instance else f"{service}"
+
+
+def stall_sentence(stall: Stall) -> str:
+    return (
+        f"{stall.kind or 'stall'} in {_process(stall.service, stall.instance)} at {format_time(stall.start_ns)}: "
+        f'{counted(stall.blocked, "thread")} behind "{stall.root}"'
+    )
+
+
+def cliff_sentence(cliff: Cliff) -> str:
+    before, after = (
+        f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}"
+        for rate in (cliff.before_per_min, cliff.after_per_min)
+    )
+    latency = "and nothing finished"
+    if cliff.after_p50_ms is not None:
+        was, then = format_ms(cliff.before_p50_ms), format_ms(cliff.after_p50_ms)
+        latency = f"while p50 stayed flat ({was}, then {then})"
+    ending = (
+        f"It came back at {format_time(cliff.end_ns)}" if cliff.end_ns else "It had not come back by the end"
+    )
+    return (
+        f'"{cliff.span}" of {cliff.service} fell from {before} to {after} a minute at '
+        f"{format_time(cliff.start_ns)}, {latency}. {ending}."
+    )
+
+
+CLIFF_ADVICE = (
+    "Unless its input dried up, calls are stuck, and stuck spans are never exported. Give a thread dump to "
+    "otel-gap threads, or run with --gap_detect all."
+)
+
+
+def pause_sentence(pause: Pause) -> str:
+    return (
+        f"{_process(pause.service, pause.instance)} stood still for {format_ms(pause.duration_ms)} at "
+        f"{format_time(pause.start_ns)}, in {counted(pause.traces, 'trace')} at once"
+    )
+
+
+def deliveries_sentence(deliveries: Deliveries) -> str:
+    outcome = f"failed with {deliveries.error_type}" if deliveries.error_type else "arrived late"
+    return (
+        f"{counted(deliveries.count, 'record')} from {deliveries.service} to {deliveries.topic} {outcome}, "
+        f"after up to {format_ms(deliveries.max_ms)}"
+    )
