@@ -1,0 +1,164 @@
+"""A knot of the wait-for graph -> its kind, its chain and its cure."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from otel_gap.threads.advice import advise
+from otel_gap.threads.graph import Knot, by_name, owner_of
+from otel_gap.threads.model import On, Pool, Snapshot, Thread
+from otel_gap.threads.places import own_frame
+from otel_gap.threads.result import Kind, Link, Proof, Stall
+
+# Waits that some other work must end, though nobody can be named as their owner.
+_NEEDS_OTHER_WORK = (On.SEMAPHORE, On.FUTURE, On.LATCH, On.CONDITION, On.QUEUE)
+_MOST_LINKS = 16  # of the waiters, and again of a cycle
+_SEVERITY = (Kind.DEADLOCK, Kind.POOL_STARVATION, Kind.BLOCKED)
+
+
+def describe(knot: Knot, snapshot: Snapshot, *, lasted: bool) -> Stall:
+    """The stall that this knot is. `lasted` says that it was seen for more than a moment."""
+    chain = _waiter_links(knot, snapshot) + _core_links(knot, snapshot)
+    pool = starved_pool(knot, snapshot)
+    if pool:
+        kind = Kind.POOL_STARVATION
+        chain.append(_pool_link(pool, knot))
+    elif knot.cycle and all(thread.wait and thread.wait.proven for thread in knot.cycle):
+        kind = Kind.DEADLOCK
+    else:
+        kind = Kind.BLOCKED
+    proven = kind is Kind.DEADLOCK or all(link.basis is Proof.PROVEN for link in chain)
+    endless = kind is Kind.DEADLOCK and not any(thread.wait and thread.wait.timed for thread in knot.cycle)
+    return Stall(
+        kind=kind,
+        root=knot.root.name,
+        blocked=len(knot.behind) + len(knot.cycle[1:]),
+        peers=len(knot.peers),
+        basis=_proof(proven),
+        confirmed=lasted or endless,
+        chain=tuple(chain),
+        advice=advise(knot, pool),
+        stack=tuple(map(str, knot.root.stack)),
+    )
+
+
+def severity(stall: Stall) -> tuple[bool, int, int, str]:
+    """Sorts the worst first: what is certain, then what holds up the most threads."""
+    doubtful = stall.kind is Kind.BLOCKED and not stall.confirmed
+    return doubtful, -stall.blocked - stall.peers, _SEVERITY.index(stall.kind), stall.root
+
+
+def starved_pool(knot: Knot, snapshot: Snapshot) -> Pool | None:
+    root = knot.root
+    if knot.cycle or not root.pool or not root.wait or root.wait.on not in _NEEDS_OTHER_WORK:
+        return None
+    pool = snapshot.pools[root.pool]
+    return pool if not pool.free and pool.queued != 0 else None
+
+
+def _waiter_links(knot: Knot, snapshot: Snapshot) -> list[Link]:
+    place: dict[str, object] = {thread.id: thread.id if knot.cycle else "root" for thread in knot.core}
+    depth = dict.fromkeys(place, 0)
+    numbers: dict[object, int] = {}
+    groups: dict[int, list[Thread]] = defaultdict(list)
+    for thread in knot.behind:
+        assert thread.wait and thread.wait.owner
+        owner = thread.wait.owner
+        number = numbers.setdefault((thread.stack, thread.wait.what, place[owner]), len(numbers))
+        place[thread.id], depth[thread.id] = number, depth[owner] + 1
+        groups[number].append(thread)
+    # A group weighs as much as all that are behind it, so the heaviest groups are connected to the root.
+    weight: Counter[str | None] = Counter()
+    for thread in reversed(knot.behind):
+        weight[thread.id] += 1
+        weight[thread.wait.owner if thread.wait else None] += weight[thread.id]
+    ranked = sorted(groups.values(), key=lambda group: -sum(weight[thread.id] for thread in group))
+    shown = sorted(ranked[:_MOST_LINKS], key=lambda group: -depth[group[0].id])
+    rest = [thread for group in ranked[_MOST_LINKS:] for thread in group]
+    return [*_summary(rest, "behind these"), *(_link(group, snapshot) for group in shown)]
+
+
+def _core_links(knot: Knot, snapshot: Snapshot) -> list[Link]:
+    if not knot.cycle:
+        return [_link(knot.core, snapshot, first=knot.root)]
+    shown = [_link([thread], snapshot) for thread in knot.cycle[:_MOST_LINKS]]
+    return [*shown, *_summary(knot.cycle[_MOST_LINKS:], "in the cycle")]
+
+
+def _link(threads: Sequence[Thread], snapshot: Snapshot, first: Thread | None = None) -> Link:
+    first = first or min(threads, key=by_name)
+    wait, owner = first.wait, owner_of(first, snapshot)
+    many = len(threads) > 1
+    subject = f"{len(threads):,} {_noun(threads)} ({first.name}, ...)" if many else first.name
+    verb = "are" if many else "is"
+    if wait is None:
+        text = f"{subject} {verb} {'idle' if first.idle else 'running' if first.running else 'at work'}"
+    elif wait.on is On.SLEEP:
+        text = f"{subject} {verb} asleep"
+    else:
+        text = f"{subject} {'wait' if many else 'waits'} for {wait.what}"
+        if owner:
+            others = len({thread.wait.owner for thread in threads if thread.wait}) - 1
+            text += ", held by " if wait.on is On.LOCK else ", which depends on "
+            text += "itself" if owner is first else owner.name
+            text += f" and {others:,} like it" if others else ""
+        elif wait.on is On.LOCK or wait.on in _NEEDS_OTHER_WORK:
+            text += "" if wait.queued_on else ", which has no known owner"
+    at = own_frame(first.stack)
+    return Link(
+        thread=first.name,
+        count=len(threads),
+        waits_for=wait.what if wait else None,
+        held_by=owner.name if owner else None,
+        at=str(at) if at else None,
+        basis=_all_proven(threads),
+        text=text,
+    )
+
+
+def _summary(threads: Sequence[Thread], where: str) -> list[Link]:
+    if not threads:
+        return []
+    link = Link(
+        thread=min(threads, key=by_name).name,
+        count=len(threads),
+        waits_for=None,
+        held_by=None,
+        at=None,
+        basis=_all_proven(threads),
+        text=f"{len(threads):,} more {where}",
+    )
+    return [link]
+
+
+def _pool_link(pool: Pool, knot: Knot) -> Link:
+    size = len(pool.workers)
+    workers = f"its only worker is {knot.root.name}" if size == 1 else f"none of its {size:,} workers is free"
+    # The cycle is closed only when the awaited work is seen in the queue, and no worker can ever come free.
+    proven = all(thread.wait and thread.wait.queued_on == thread.pool for thread in knot.core)
+    proven = proven and set(pool.workers) <= {thread.id for thread in knot.members}
+    if pool.queued is None:
+        text = f"if the work that would end this wait is queued on {pool.name}, it cannot start: {workers}"
+    else:
+        jobs = "1 job is" if pool.queued == 1 else f"{pool.queued:,} jobs are"
+        text = f"{jobs} queued on {pool.name} and cannot start: {workers}"
+    return Link(
+        thread=f"the queue of {pool.name}",
+        count=0,
+        waits_for="a free worker",
+        held_by=knot.root.name,
+        at=None,
+        basis=_proof(proven),
+        text=text,
+    )
+
+
+def _noun(threads: Iterable[Thread]) -> str:
+    return "tasks" if all(thread.is_task for thread in threads) else "threads"
+
+
+def _all_proven(threads: Iterable[Thread]) -> Proof:
+    return _proof(all(thread.wait.proven for thread in threads if thread.wait))
+
+
+def _proof(proven: bool) -> Proof:
+    return Proof.PROVEN if proven else Proof.INFERRED

@@ -1,0 +1,159 @@
+"""Dumps -> the stalls in them. One dump shows who waits; several tell stuck from merely busy."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+
+from otel_gap.threads.diagnosis import describe, severity, starved_pool
+from otel_gap.threads.graph import Knot, find_knots, merge_alike
+from otel_gap.threads.model import On, Snapshot, Thread
+from otel_gap.threads.readers.files import read_file
+from otel_gap.threads.result import Diagnosis, Group, Stall
+
+_CROWD = 3  # in a single dump, fewer than this behind a running thread are a moment's contention
+_NAMES_SHOWN = 3
+
+
+def diagnose_files(names: Iterable[str]) -> Diagnosis:
+    return diagnose([snapshot for name in names for snapshot in read_file(str(name))])
+
+
+def diagnose(snapshots: Sequence[Snapshot]) -> Diagnosis:
+    warnings = [warning for snapshot in snapshots for warning in snapshot.warnings]
+    processes = _by_process(snapshots, warnings)
+    stalls: list[Stall] = []
+    busy: list[str] = []
+    for *earlier, last in processes:
+        for knot in _candidates(last):
+            if not earlier:
+                if not _is_momentary(knot):
+                    stalls.append(describe(knot, last, lasted=False))
+                continue
+            seen = len(list(takewhile(bool, (_stood_still(knot, other) for other in reversed(earlier)))))
+            # Two dumps out of more can match by chance, unless the CPU clocks show that nothing ran.
+            lasted = seen == len(earlier) or (seen > 0 and knot.root.cpu_ms is not None)
+            stall = describe(knot, last, lasted=lasted)
+            if seen or stall.confirmed:
+                stalls.append(stall)
+            else:
+                busy.append(stall.root)
+    threads = [thread for series in processes for thread in series[-1].threads.values()]
+    return Diagnosis(
+        threads=len(threads),
+        dumps=sum(map(len, processes)),
+        stalls=tuple(sorted(stalls, key=severity)),
+        busy=tuple(sorted(busy)),
+        groups=_groups(threads),
+        warnings=tuple(dict.fromkeys(warnings)),
+    )
+
+
+def _by_process(snapshots: Sequence[Snapshot], warnings: list[str]) -> list[list[Snapshot]]:
+    """Each process's dumps, oldest first."""
+    processes: list[list[Snapshot]] = []
+    for snapshot in snapshots:
+        series = next((series for series in processes if _same_process(series[-1], snapshot)), None)
+        if series is None:
+            processes.append([snapshot])
+        elif snapshot.taken and any(
+            other.taken == snapshot.taken and other.threads == snapshot.threads for other in series
+        ):
+            warnings.append(f"the dump of {snapshot.taken} was given twice, and counts once")
+        else:
+            series.append(snapshot)
+    for series in processes:
+        if all(snapshot.taken for snapshot in series):
+            series.sort(key=lambda snapshot: snapshot.taken or "")
+    if len(processes) > 1:
+        warnings.append(f"the dumps are of {len(processes)} different processes, so each is judged by itself")
+    return processes
+
+
+def _same_process(one: Snapshot, other: Snapshot) -> bool:
+    if one.process and other.process:
+        return one.process == other.process
+    return not one.threads.keys().isdisjoint(other.threads)
+
+
+def _candidates(snapshot: Snapshot) -> list[Knot]:
+    knots = find_knots(snapshot)
+    found = [knot for knot in knots if knot.cycle or knot.behind]
+    roots = {knot.root.id for knot in found}
+    pools = {knot.root.pool for knot in found if starved_pool(knot, snapshot)}
+    # With nobody behind them, only two kinds of wait are worth a word: for a lock whose holder is
+    # not in the dump, and of a whole pool for work that may be its own.
+    alone = [knot for knot in knots if knot.root.id not in roots and knot.root.wait]
+    for knot in merge_alike(alone):
+        wait, pool = knot.root.wait, starved_pool(knot, snapshot)
+        assert wait
+        if wait.on is On.LOCK:
+            found.append(knot)
+            continue
+        whole_pool = pool and knot.root.pool not in pools and len(knot.core) == len(pool.workers)
+        # A lone worker on a latch or a semaphore is how many services wait for their shutdown.
+        gated = knot.peers and wait.on in (On.SEMAPHORE, On.LATCH) and not wait.timed
+        if whole_pool and (wait.on is On.FUTURE or gated):
+            found.append(knot)
+    return found
+
+
+def _is_momentary(knot: Knot) -> bool:
+    if knot.cycle:
+        return False
+    if knot.root.wait and knot.root.wait.on is On.LOCK:  # between two holders, perhaps
+        return len(knot.members) < _CROWD
+    return knot.root.running and len(knot.behind) < _CROWD
+
+
+def _stood_still(knot: Knot, earlier: Snapshot) -> bool:
+    def unmoved(thread: Thread) -> bool:
+        before = earlier.threads.get(thread.id)
+        return before is not None and _unmoved(before, thread)
+
+    if knot.cycle:
+        return all(map(unmoved, knot.cycle))
+    return any(map(unmoved, knot.core)) and (not knot.behind or any(map(unmoved, knot.behind)))
+
+
+def _unmoved(before: Thread, now: Thread) -> bool:
+    # Locks are compared by their owners, since a collection changes their addresses.
+    if (before.wait and before.wait.owner) != (now.wait and now.wait.owner):
+        return False
+    if before.cpu_ms is None or now.cpu_ms is None:
+        return before.stack == now.stack
+    used = now.cpu_ms - before.cpu_ms
+    seconds = (now.age_s or 0) - (before.age_s or 0)
+    if now.running:  # an endless loop moves from line to line, but stays in its function
+        spins = used > 100 * seconds > 0 and [frame.function for frame in before.stack] == [
+            frame.function for frame in now.stack
+        ]
+        return spins or before.stack == now.stack
+    # A waiting thread that used the CPU has been woken, though it is back at the same line. A few
+    # wake-ups are the runtime's own, and a loop around a timed wait can be endless too.
+    polls = (
+        now.wait is not None and (now.wait.timed or now.wait.on is On.SLEEP) and now.wait.on is not On.LOCK
+    )
+    return before.stack == now.stack and (polls or used <= 0.3 + 0.1 * seconds)
+
+
+def _groups(threads: Iterable[Thread]) -> tuple[Group, ...]:
+    alike = defaultdict(list)
+    for thread in threads:
+        if thread.stack:
+            alike[thread.stack, _state(thread)].append(thread.name)
+    groups = [
+        Group(
+            count=len(names),
+            names=tuple(sorted(names)[:_NAMES_SHOWN]),
+            state=state,
+            stack=tuple(map(str, stack)),
+        )
+        for (stack, state), names in alike.items()
+    ]
+    return tuple(sorted(groups, key=lambda group: (-group.count, group.names)))
+
+
+def _state(thread: Thread) -> str:
+    if thread.wait:
+        return "asleep" if thread.wait.on is On.SLEEP else f"waiting for {thread.wait.what}"
+    return "idle" if thread.idle else "running" if thread.running else "at work"

@@ -1,0 +1,84 @@
+"""The wait-for graph: each thread waits for at most one other, so each wait ends at a root or in a cycle."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from otel_gap.threads.model import Snapshot, Thread
+
+
+@dataclass(slots=True)
+class Knot:
+    """A root and all that wait on it."""
+
+    root: Thread
+    cycle: list[Thread] = field(default_factory=list)  # from the root, each waiting for the next
+    behind: list[Thread] = field(default_factory=list)  # outside the cycle; each comes after its owner
+    peers: list[Thread] = field(default_factory=list)  # roots of other knots, merged into this one
+
+    @property
+    def core(self) -> list[Thread]:
+        return self.cycle or [self.root, *self.peers]
+
+    @property
+    def members(self) -> list[Thread]:
+        return self.core + self.behind
+
+
+def by_name(thread: Thread) -> tuple[str, str]:
+    return thread.name, thread.id
+
+
+def owner_of(thread: Thread, snapshot: Snapshot) -> Thread | None:
+    return snapshot.threads.get(thread.wait.owner) if thread.wait and thread.wait.owner else None
+
+
+def find_knots(snapshot: Snapshot) -> list[Knot]:
+    """Every thread is in exactly one; most are a knot of their own."""
+    waiters = defaultdict(list)
+    knots = []
+    for thread in snapshot.threads.values():
+        if owner := owner_of(thread, snapshot):
+            waiters[owner.id].append(thread)
+        else:
+            knots.append(Knot(thread))
+    knots += [Knot(cycle[0], cycle) for cycle in _cycles(snapshot)]
+    for knot in knots:
+        core = {thread.id for thread in knot.core}
+        knot.behind = [
+            waiter for thread in knot.core for waiter in waiters[thread.id] if waiter.id not in core
+        ]
+        for thread in knot.behind:  # grows as it is read
+            knot.behind.extend(waiters[thread.id])
+    return knots
+
+
+def _cycles(snapshot: Snapshot) -> Iterable[list[Thread]]:
+    reached_from: dict[str, str] = {}
+    for start in snapshot.threads.values():
+        path = []
+        thread: Thread | None = start
+        while thread and thread.id not in reached_from:
+            reached_from[thread.id] = start.id
+            path.append(thread)
+            thread = owner_of(thread, snapshot)
+        if path and thread and reached_from[thread.id] == start.id:
+            cycle = path[path.index(thread) :]
+            first = cycle.index(min(cycle, key=by_name))
+            yield cycle[first:] + cycle[:first]
+
+
+def merge_alike(knots: Iterable[Knot]) -> list[Knot]:
+    """One knot for all whose roots are stuck at one place, such as 124 threads on one dead socket."""
+    alike = defaultdict(list)
+    merged = []
+    for knot in knots:
+        if knot.cycle:
+            merged.append(knot)
+        else:
+            alike[knot.root.stack, knot.root.pool].append(knot)
+    for group in alike.values():
+        group.sort(key=lambda knot: (-len(knot.behind), by_name(knot.root)))
+        behind = [thread for knot in group for thread in knot.behind]
+        merged.append(Knot(group[0].root, behind=behind, peers=[knot.root for knot in group[1:]]))
+    return merged

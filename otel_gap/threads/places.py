@@ -1,0 +1,30 @@
+"""Tells the runtime's own frames from the application's."""
+
+import re
+import sys
+
+from otel_gap.threads.model import Frame, Stack
+
+_JAVA_RUNTIME = ("java.", "javax.", "jdk.", "sun.", "com.sun.")
+# py-spy leaves out the library's folder; every other source gives the whole path.
+_PYTHON_LIBRARY = re.compile(
+    r"(?:.*/(?:python3\.\d+t?|Lib)/)?(?P<module>(?P<top>\w+)(?:/\w+)*)\.py|<frozen (?P<frozen>[\w.]+)>"
+)
+
+
+def library_module(file: str) -> str | None:
+    """`concurrent.futures.thread`, if this is that file of Python's standard library."""
+    match = _PYTHON_LIBRARY.fullmatch(file.replace("\\", "/"))
+    if match and match["top"] in sys.stdlib_module_names:
+        return match["module"].replace("/", ".")
+    return match["frozen"] if match else None
+
+
+def own_frame(stack: Stack) -> Frame | None:
+    """The innermost frame that is neither the runtime's nor the agent's, or failing that the innermost."""
+    for frame in stack:
+        if frame.function.startswith(_JAVA_RUNTIME) or library_module(frame.file):
+            continue
+        if "otel_gap/agent/" not in frame.file.replace("\\", "/"):
+            return frame
+    return stack[0] if stack else None

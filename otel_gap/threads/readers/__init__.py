@@ -1,0 +1,1 @@
+"""Text -> snapshots, one module a format."""
