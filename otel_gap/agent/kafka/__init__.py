@@ -1,9 +1,44 @@
-"""Times what Kafka producers wait for."""
+"""Times what Kafka producers wait for.
+
+`journey` and `recorder` know no client. The other modules are the hooks into kafka-python.
+"""
 
 from collections.abc import Callable
+from types import ModuleType
 
+from wrapt import register_post_import_hook
+
+from otel_gap.agent.guard import guarded
+from otel_gap.agent.kafka.kafka_python import KafkaPythonHooks
+from otel_gap.agent.kafka.recorder import Recorder
+from otel_gap.agent.kafka.stock import STOCK_MODULE, StockInstrumentation
 from otel_gap.agent.runtime import Runtime
 
 
 def start(runtime: Runtime) -> Callable[[], None]:
-    return lambda: None
+    """Hook kafka-python now, or when the application imports it. Returns the undo."""
+    recorder = Recorder(runtime)
+    hooks = KafkaPythonHooks(recorder)
+    stock = StockInstrumentation(runtime.tracer_provider, hooks.send_lifted)
+
+    @guarded
+    def on_kafka(module: ModuleType) -> None:
+        if recorder.is_open and hasattr(module, "KafkaProducer"):  # not an application's own kafka.py
+            hooks.install(module)
+            stock.load()
+
+    @guarded
+    def on_stock(module: ModuleType) -> None:
+        if recorder.is_open:
+            stock.adopt(module.KafkaInstrumentor)
+
+    # Two hooks, since it may be the stock module, half loaded, that imports kafka.
+    register_post_import_hook(on_kafka, "kafka")
+    register_post_import_hook(on_stock, STOCK_MODULE)
+
+    def stop() -> None:
+        recorder.is_open = False
+        hooks.remove()
+        stock.release()
+
+    return stop

@@ -1,0 +1,178 @@
+"""Wraps the public calls in which a kafka-python producer makes its caller wait."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from copy import copy
+from functools import partial
+from inspect import unwrap
+from time import monotonic_ns
+from types import ModuleType
+from typing import Any
+
+from opentelemetry import trace
+
+from otel_gap.agent.guard import guarded
+from otel_gap.agent.kafka.journey import NOT_YET, Record
+from otel_gap.agent.kafka.kafka_python_internals import Internals, sending
+from otel_gap.agent.kafka.recorder import Recorder
+from otel_gap.agent.patches import Method, Patches
+from otel_gap.conventions import Phase
+
+_HEADERS = 3  # their position among the arguments of `send`
+_TO_THE_COORDINATOR = (
+    "init_transactions",
+    "send_offsets_to_transaction",
+    "commit_transaction",
+    "abort_transaction",
+)
+_in_call = ContextVar("otel_gap.kafka.in_call", default=False)  # `close` calls `flush`: that is one wait
+
+
+class KafkaPythonHooks:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._patches = Patches()
+        self._send_patch = Patches()
+        self._internals = Internals(recorder, self._patches)
+        self._kafka: ModuleType | None = None
+
+    def install(self, kafka: ModuleType) -> None:
+        self._kafka = kafka
+        self._wrap_send()
+        for name in ("flush", "close", "begin_transaction", *_TO_THE_COORDINATOR):
+            if hasattr(kafka.KafkaProducer, name):  # transactions came with 2.2
+                self._patches.wrap(kafka.KafkaProducer, name, partial(self._around_call, name))
+        future = kafka.producer.future.FutureRecordMetadata
+        self._patches.wrap(future, "__init__", self._around_new_future)
+        self._patches.wrap(future, "get", self._around_get)
+        self._internals.install(kafka)
+
+    def remove(self) -> None:
+        self._kafka = None
+        self._send_patch.undo()
+        self._patches.undo()
+
+    @contextmanager
+    def send_lifted(self) -> Iterator[None]:
+        """Lets the stock wrapper come or go beneath ours, which must see the headers first."""
+        self._send_patch.undo()
+        try:
+            yield
+        finally:
+            self._wrap_send()
+
+    def _wrap_send(self) -> None:
+        if self._kafka is not None:
+            around = partial(self._around_send, self._kafka.errors.KafkaError)
+            self._send_patch.wrap(self._kafka.KafkaProducer, "send", around)
+
+    def _around_send(self, kafka_error: type[Exception], send: Any) -> Method:
+        def wrapper(producer: Any, /, *args: Any, **kwargs: Any) -> Any:
+            # The stock wrapper appends to the caller's own list, and trips over a positional None.
+            positional = len(args) > _HEADERS
+            headers = args[_HEADERS] if positional else kwargs.get("headers")
+            if headers is not None and not isinstance(headers, list):
+                return unwrap(send)(producer, *args, **kwargs)  # for the client's own error
+            if positional:
+                args = (*args[:_HEADERS], [] if headers is None else copy(headers), *args[_HEADERS + 1 :])
+            elif headers is not None:
+                kwargs["headers"] = copy(headers)
+
+            record = _new_record(args[0] if args else kwargs.get("topic"))
+            token = sending.set((producer, record) if record else None)
+            try:
+                return send.__get__(producer, type(producer))(*args, **kwargs)
+            except kafka_error as error:
+                if record and record.queued == NOT_YET:
+                    self._recorder.settled(record, error)
+                raise
+            finally:
+                sending.reset(token)
+
+        return wrapper
+
+    def _around_new_future(self, initialize: Method) -> Method:
+        """The one place that is inside the `send` span, yet before the I/O thread can see the record."""
+
+        def wrapper(future: Any, /, *args: Any, **kwargs: Any) -> None:
+            initialize(future, *args, **kwargs)
+            if (call := sending.get()) is not None:
+                self._follow(future, *call)
+
+        return wrapper
+
+    @guarded
+    def _follow(self, future: Any, producer: Any, record: Record) -> None:
+        self._recorder.watch(record)
+        self._internals.attach(record, future, producer)
+        settled = self._recorder.settled
+        future.add_callback(lambda _: settled(record, None))
+        future.add_errback(partial(settled, record))
+
+    def _around_get(self, get: Method) -> Method:
+        def wrapper(future: Any, /, *args: Any, **kwargs: Any) -> Any:
+            record = self._awaited_record(future)
+            if record is None:
+                return get(future, *args, **kwargs)
+            started = monotonic_ns()
+            record.waiters += 1
+            try:
+                result = get(future, *args, **kwargs)
+            except BaseException as error:
+                self._recorder.waited(record.topic, started, record, error)
+                raise
+            finally:
+                record.waiters -= 1
+            self._recorder.waited(record.topic, started, record, None)
+            return result
+
+        return wrapper
+
+    @guarded
+    def _awaited_record(self, future: Any) -> Record | None:
+        if future.succeeded():
+            return None
+        # A record that was sent before the agent started is timed all the same.
+        return self._internals.record_of(future) or _new_record(self._internals.topic_of(future) or "unknown")
+
+    def _around_call(self, name: str, call: Method) -> Method:
+        def wrapper(producer: Any, /, *args: Any, **kwargs: Any) -> Any:
+            # A finalizer closes every producer once more, at any moment, and that waits for nothing.
+            if _in_call.get() or (name == "close" and getattr(producer, "_closed", False)):
+                return call(producer, *args, **kwargs)
+            pending = self._internals.pending_batches(producer)
+            token = _in_call.set(True)
+            started = monotonic_ns()
+            try:
+                result = call(producer, *args, **kwargs)
+            except BaseException as error:
+                self._call_ended(name, started, pending, error)
+                raise
+            finally:
+                _in_call.reset(token)
+            self._call_ended(name, started, pending, None)
+            return result
+
+        return wrapper
+
+    @guarded
+    def _call_ended(
+        self, name: str, started: int, pending: list[Any] | None, error: BaseException | None
+    ) -> None:
+        if name in ("flush", "close"):
+            # Even an idle `close` joins the I/O thread; but at exit, that would be a trace about nothing.
+            joined = name == "close" and trace.get_current_span().is_recording()
+            blocked = joined or pending is None or bool(pending)
+        else:
+            blocked = name in _TO_THE_COORDINATOR
+        if blocked or error is not None or monotonic_ns() - started >= self._recorder.slow:
+            waits_for_records = name in ("flush", "close", "commit_transaction", "abort_transaction")
+            record = self._internals.last_record(pending) if pending and waits_for_records else None
+            afterwards = Phase.IN_FLIGHT if name in _TO_THE_COORDINATOR else None
+            self._recorder.waited(name, started, record, error, afterwards)
+
+
+@guarded
+def _new_record(topic: object) -> Record:
+    return Record(str(topic), monotonic_ns(), trace.get_current_span().get_span_context())

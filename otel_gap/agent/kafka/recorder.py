@@ -1,0 +1,209 @@
+"""Turns what a client's hooks saw into wait spans, deliver spans and the delivery histogram."""
+
+import sys
+from time import monotonic_ns, time_ns
+from types import FrameType
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.trace import Link, NonRecordingSpan, Span, SpanContext, StatusCode
+
+from otel_gap import conventions as names
+from otel_gap.agent.guard import guarded
+from otel_gap.agent.kafka.journey import NOT_YET, Journey, Phases, Record
+from otel_gap.agent.runtime import Runtime
+from otel_gap.conventions import Basis, Cause, Phase
+
+PENDING_PHASE = "otel_gap.kafka.pending_phase"  # where the record was when the caller gave up
+
+_PHASE_ATTRIBUTES = {phase: names.phase_attribute(phase) for phase in Phase}
+_EVIDENCE = {names.CAUSE: Cause.KAFKA_WAIT.value, names.BASIS: Basis.MEASURED.value}
+_NOT_THE_CALLER = ("otel_gap.agent.", "kafka.", "opentelemetry.", "wrapt.")
+
+
+class Recorder:
+    """Every span is made once its time is over, and back-dated, so none is left open or made current."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.is_open = True
+        self.shows_phases = True
+        self.slow = round(runtime.min_gap * 1e9)
+        self._tracer = runtime.tracer
+        self._deliveries = runtime.histogram(
+            names.DELIVERY_DURATION, "Time from a Kafka producer's send to the broker's ack."
+        )
+
+    def watch(self, record: Record) -> None:
+        """Called inside `send`, at the moment that the client takes the record."""
+        record.queued = monotonic_ns()
+        span = trace.get_current_span()
+        if (context := span.get_span_context()) is not record.caller:
+            record.send = context
+            if self.is_open:
+                span.set_attribute(names.KAFKA_WATCHED, True)
+
+    @guarded
+    def blocked(
+        self, topic: str, record: Record | None, phase: Phase, started: int, error: BaseException | None
+    ) -> None:
+        """A call stood still in one phase. `record` is given if that call is `send`."""
+        elapsed = monotonic_ns() - started
+        if not self.is_open:
+            return
+        if record is not None:
+            record.blocked = blocked = record.blocked or {}
+            blocked[phase] = blocked.get(phase, 0) + elapsed
+            if (span := trace.get_current_span()).get_span_context() is not record.caller:
+                span.set_attribute(_PHASE_ATTRIBUTES[phase], blocked[phase] / 1e6)
+        # Every topic's first send fetches metadata, which is worth a span only if it is slow.
+        if error is not None or elapsed >= self.slow:
+            attributes = {names.DESTINATION: topic, **_phase_attributes({phase: elapsed}, elapsed)}
+            self._wait_span(topic, elapsed, time_ns(), attributes, error)
+
+    @guarded
+    def waited(
+        self,
+        subject: str,
+        started: int,
+        record: Record | None,
+        error: BaseException | None,
+        afterwards: Phase | None = None,
+    ) -> None:
+        """A call that blocked or failed has ended. `record` is the one that held it up longest.
+
+        `afterwards` is the phase of whatever time the record does not account for.
+        """
+        ended, wall_end = monotonic_ns(), time_ns()
+        if not self.is_open:
+            return
+        send = record.send if record else None
+        caller = trace.get_current_span()
+        parent = None
+        if not caller.get_span_context().is_valid:
+            parent = send and _context_of(send)  # rather than a trace of its own
+        elif not caller.is_recording() and not caller.get_span_context().trace_flags.sampled:
+            return
+        attributes: dict[str, Any] = {}
+        phases: Phases = {}
+        if record is not None:
+            attributes[names.DESTINATION] = record.topic
+            if (journey := record.journey) is not None:
+                self._describe(journey, attributes)
+                if self.shows_phases:
+                    phases = journey.phases(started, ended)
+                    if error is not None and journey.answered > ended:
+                        attributes[PENDING_PHASE] = str(journey.phase_at(ended))
+        if afterwards is not None and self.shows_phases:
+            phases[afterwards] = phases.get(afterwards, 0) + ended - started - sum(phases.values())
+        attributes.update(_phase_attributes(phases, ended - started))
+        self._wait_span(subject, ended - started, wall_end, attributes, error, send, parent)
+
+    @guarded
+    def settled(self, record: Record, error: BaseException | None) -> None:
+        """The record has its ack, or has failed for good."""
+        if not self.is_open:
+            return
+        answered = monotonic_ns()
+        if (journey := record.journey) is not None:
+            journey.answer(answered)
+            answered = journey.answered
+        labels = {names.DESTINATION: record.topic}
+        if error is not None:
+            labels[names.ERROR_TYPE] = type(error).__name__
+        seconds = (answered - record.started) / 1e9
+        if error is None and answered - record.queued < self.slow:
+            self._deliveries.record(seconds, labels)
+            return
+        parent = _context_of(record.send or record.caller)
+        self._deliveries.record(seconds, labels, parent)  # the context gives the histogram an exemplar
+        # A record that was never queued made `send` raise, which its own span shows.
+        if not record.waiters and record.queued != NOT_YET:
+            self._deliver_span(record, answered, parent, error)
+
+    def _deliver_span(
+        self, record: Record, answered: int, parent: Context, error: BaseException | None
+    ) -> None:
+        phases = dict(record.blocked or {})
+        elapsed = answered - record.queued + sum(phases.values())
+        wall_end = time_ns() - (monotonic_ns() - answered)
+        name = f"{names.DELIVER_SPAN} {record.topic}"
+        span = self._tracer.start_span(name, parent, start_time=wall_end - elapsed)
+        if span.is_recording():
+            attributes = {names.MESSAGING_SYSTEM: "kafka", names.DESTINATION: record.topic}
+            if (journey := record.journey) is not None:
+                self._describe(journey, attributes)
+                if self.shows_phases:
+                    phases.update(journey.phases(record.queued, answered))
+            span.set_attributes(attributes | _phase_attributes(phases, elapsed))
+            if error is not None:
+                _fail(span, error)
+        span.end(wall_end)
+
+    def _wait_span(
+        self,
+        subject: str,
+        elapsed: int,
+        wall_end: int,
+        attributes: dict[str, Any],
+        error: BaseException | None,
+        send: SpanContext | None = None,
+        parent: Context | None = None,
+    ) -> None:
+        attributes.update(_EVIDENCE)
+        attributes[names.MESSAGING_SYSTEM] = "kafka"
+        if error is not None or elapsed >= self.slow:
+            attributes.update(_calling_line())
+        span = self._tracer.start_span(
+            f"{names.WAIT_SPAN} {subject}",
+            parent,
+            attributes=attributes,
+            links=(Link(send),) if send else None,
+            start_time=wall_end - elapsed,
+        )
+        if error is not None:
+            _fail(span, error, attributes.get(PENDING_PHASE))
+        span.end(wall_end)
+
+    def _describe(self, journey: Journey, attributes: dict[str, Any]) -> None:
+        attributes[names.KAFKA_ACKS] = journey.producer.acks
+        attributes[names.KAFKA_LINGER_MS] = journey.producer.linger_ms
+        if journey.partition is not None:
+            attributes[names.PARTITION] = str(journey.partition)
+        if self.shows_phases:
+            attributes[names.KAFKA_ATTEMPTS] = journey.attempts
+            if (broker := journey.broker()) is not None:
+                attributes[names.KAFKA_BROKER] = broker
+
+
+def _context_of(span: SpanContext) -> Context:
+    return trace.set_span_in_context(NonRecordingSpan(span), Context())
+
+
+def _phase_attributes(phases: Phases, elapsed: int) -> dict[str, Any]:
+    attributes: dict[str, Any] = {_PHASE_ATTRIBUTES[phase]: spent / 1e6 for phase, spent in phases.items()}
+    if phases and 2 * sum(phases.values()) >= elapsed:  # else the longest is one that we did not see
+        attributes[names.KAFKA_PHASE] = str(max(phases, key=phases.__getitem__))
+    return attributes
+
+
+def _fail(span: Span, error: BaseException, pending_phase: str | None = None) -> None:
+    kind = type(error).__name__
+    description = str(error) or kind
+    if pending_phase:
+        description += f" (the record's phase was {pending_phase})"
+    span.set_attribute(names.ERROR_TYPE, kind)
+    span.set_status(StatusCode.ERROR, description)
+
+
+def _calling_line() -> dict[str, Any]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and str(frame.f_globals.get("__name__")).startswith(_NOT_THE_CALLER):
+        frame = frame.f_back
+    if frame is None:
+        return {}
+    return {
+        names.CODE_FILE: frame.f_code.co_filename,
+        names.CODE_LINE: frame.f_lineno,
+        names.CODE_FUNCTION: frame.f_code.co_qualname,
+    }
