@@ -14,7 +14,9 @@ from otel_gap.analysis.findings import Finding
 from otel_gap.analysis.pauses import Pause
 from otel_gap.analysis.resolved import resolve_spans
 from otel_gap.analysis.result import Result
+from otel_gap.api.traces import find_trace, worst_trace
 from otel_gap.report.text import render_text
+from otel_gap.report.waterfall.tree import Trace, build_trace
 from otel_gap.sources.spool import Spool
 
 if TYPE_CHECKING:
@@ -75,6 +77,12 @@ class Analysis:
 
     def _traces(self, trace_ids: Collection[str]) -> pa.Table:
         return resolve_spans(self._spool.traces(trace_ids))
+
+    def _trace(self, trace_id: str | None = None) -> Trace:
+        """By default the worst."""
+        result, spool = self._result, self._spool
+        trace_id = worst_trace(result, spool) if trace_id is None else find_trace(trace_id, result, spool)
+        return build_trace(trace_id, self._traces([trace_id]), result.gaps)
 
 
 def _table_frame(table: pa.Table) -> "pd.DataFrame":
