@@ -60,7 +60,9 @@ def leader_so_far(sorted_group: Ints, value: Ints) -> Ints:
 
 def group_rows(*codes: Ints) -> tuple[Ints, Ints]:
     """Each row's group number, by equal codes (-1 or more), and one row of each group."""
-    key, size = np.zeros(len(codes[0]), dtype=np.int64), 1
+    key: Ints = np.zeros(len(codes[0]), dtype=np.int64)
+    group: Ints
+    size = 1
     for code in codes:
         width = int(code.max(initial=-1)) + 2
         if size * width >= 2**62:
@@ -133,6 +135,20 @@ def fold_upward(parent: Ints, values: Ints, combine: Callable[[Ints, Ints], Ints
         above[rows] = further = above[ancestors]
         rows = rows[further >= 0]
     return values
+
+
+def with_ancestors(parent: Ints, rows: Ints) -> Bools:
+    """These rows and all that lie above them."""
+    found = np.zeros(len(parent), dtype=bool)
+    while len(rows):
+        found[rows] = True
+        rows = parent[rows]
+        rows = np.unique(rows[(rows >= 0) & ~found[rows]])
+    return found
+
+
+def depths(parent: Ints) -> Ints:
+    return fold_upward(parent, (parent >= 0).astype(np.int32), np.add)
 
 
 def top_ancestor(parent: Ints) -> Ints:

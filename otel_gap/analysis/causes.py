@@ -78,7 +78,7 @@ def _producers(forest: Forest) -> tuple[Bools, Bools]:
         forest.size, forest.parent[agent_children]
     )
     may_wait = (
-        (forest.kind == Kind.PRODUCER)
+        forest.is_a(Kind.PRODUCER)
         & forest.ended
         & (forest.service.codes == forest.service.codes[forest.parent])
         & ~scope.where(lambda name: name.startswith(_ENDS_ON_ACK))
@@ -103,7 +103,7 @@ def _remote_neighbour(forest: Forest, stretches: Stretches) -> Ints:
 def _time_of_orphans(forest: Forest, stretches: Stretches) -> Ints:
     """The time of the spans that begin in each gap and whose parents are not in the export."""
     # Nobody waits for a consumer, so its lost producer explains nothing.
-    orphans = np.flatnonzero(forest.orphan & (forest.kind != Kind.CONSUMER) & ~forest.detached)
+    orphans = np.flatnonzero(forest.orphan & ~forest.is_a(Kind.CONSUMER) & ~forest.detached)
     orphans = orphans[sort_by(forest.trace[orphans], forest.start[orphans])]
     keys, trace = (forest.trace[orphans], forest.start[orphans]), forest.trace[stretches.owner]
     stretch, item = expand_ranges(

@@ -77,7 +77,7 @@ def _collapses(starts: Ints, everything: Ints) -> list[tuple[int, int, int | Non
     while width * (_STEADY_BINS + _LOW_BINS) <= last - first:
         edges = first + width * np.arange(min((last - first) // width, 4 * _MOST_BINS) + 1)
         counts = np.diff(np.searchsorted(starts, edges))
-        found, low_bins = [], 0
+        found = []
         for fall, rise, steady in _low_runs(counts):
             fell = _turning_point(starts, edges[fall - 1], edges[fall + 1], steady / width, falls=True)
             rose = None
@@ -87,11 +87,9 @@ def _collapses(starts: Ints, everything: Ints) -> list[tuple[int, int, int | Non
             others = int(np.diff(np.searchsorted(everything, [fell + width, (rose or last) - width]))[0])
             is_export_ending = rose is None and length < min(_LAST_MOMENTS, export // 10)
             is_hole_in_export = others <= _STRAGGLERS and (rose is None or length > export // 2)
-            low_bins += rise - fall
             if length >= _SHORTEST and not is_export_ending and not is_hole_in_export:
                 found.append((int(edges[fall - _STEADY_BINS]), fell, rose))
-        comes_in_bursts = len(found) > 2 and low_bins > len(counts) / 2
-        if found and not comes_in_bursts:
+        if found:
             return found
         width *= 2
     return []
@@ -113,10 +111,16 @@ def _low_runs(counts: Ints) -> Iterator[tuple[int, int, float]]:
         earlier = counts[:window]
         # The end of a spike is a return to normal.
         ends_spike = len(earlier) > _STEADY_BINS and np.median(earlier) <= usual[window] * _COLLAPSED
-        if fall >= rise and not ends_spike:
+        if fall >= rise and not ends_spike and not _comes_in_bursts(counts, usual[window]):
             recovered = np.flatnonzero(counts[fall:] > usual[window] / 2)
             rise = fall + int(recovered[0]) if len(recovered) else len(counts)
             yield fall, rise, float(usual[window])
+
+
+def _comes_in_bursts(counts: Ints, usual: float) -> bool:
+    """Idle for most of the time and busy again and again, as a scheduled job is."""
+    busy = np.flatnonzero(counts > usual / 2)
+    return bool((np.diff(busy) > _LOW_BINS).sum() >= 2 and len(busy) < len(counts) / 2)
 
 
 def _turning_point(starts: Ints, earliest: int, latest: int, steady_per_ns: float, *, falls: bool) -> int:

@@ -58,31 +58,37 @@ class Forest:
     @cached_property
     def from_agent(self) -> Bools:
         """The agent's own spans, which never cover."""
-        has_details = to_numpy(self.table["details"].is_valid())
-        return (
+        has_details: Bools = to_numpy(self.table["details"].is_valid())
+        ours: Bools = (
             self.labels("scope").where(conventions.SCOPE.__eq__)
             | self.has_detail(conventions.CAUSE)
             | self.has_detail(conventions.STALL_KIND)
             | (has_details & (self.kind <= Kind.INTERNAL) & self.named(*_AGENT_SPANS))
         )
+        return ours
+
+    def is_a(self, kind: Kind) -> Bools:
+        found: Bools = self.kind == int(kind)
+        return found
 
     def named(self, *first_words: str) -> Bools:
         return self.name.where(lambda name: name.partition(" ")[0] in first_words)
 
     @cached_property
     def consumes_parent(self) -> Bools:
-        return (self.kind == Kind.CONSUMER) & (pick(self.kind, self.parent, -1) == Kind.PRODUCER)
+        return self.is_a(Kind.CONSUMER) & self.is_a(Kind.PRODUCER)[self.parent] & (self.parent >= 0)
 
     @cached_property
     def detached(self) -> Bools:
-        return self.consumes_parent | to_numpy(self.table["follows_from"])
+        follows_from: Bools = to_numpy(self.table["follows_from"])
+        return self.consumes_parent | follows_from
 
     @cached_property
     def covers(self) -> Bools:
         """The children that cover some part of their parent, if only an instant."""
         opens, closes = self.start[self.parent], self.end[self.parent]
         overlaps = (self.start < closes) & (self.end > opens)
-        is_instant_within = (self.start == self.end) & (self.start >= opens) & (self.end <= closes)
+        is_instant_within: Bools = (self.start == self.end) & (self.start >= opens) & (self.end <= closes)
         return (self.parent >= 0) & ~self.detached & ~self.from_agent & (overlaps | is_instant_within)
 
     @cached_property
@@ -91,18 +97,14 @@ class Forest:
         fetches = self.operation.where(_FETCHES.search) | self.labels("messaging_operation").where(
             _FETCHES.search
         )
-        return (self.kind == Kind.SERVER) | ((self.kind == Kind.CONSUMER) & ~fetches)
+        return self.is_a(Kind.SERVER) | (self.is_a(Kind.CONSUMER) & ~fetches)
 
     @cached_property
     def is_entry(self) -> Bools:
         """Where work enters a service, also in exports that have no span kinds."""
-        by_kind = (self.kind == Kind.SERVER) | (self.kind == Kind.CONSUMER)
-        first_in_service = pick(self.service.codes, self.parent, -1) != self.service.codes
+        by_kind = self.is_a(Kind.SERVER) | self.is_a(Kind.CONSUMER)
+        first_in_service: Bools = pick(self.service.codes, self.parent, -1) != self.service.codes
         return (by_kind | first_in_service) & self.ended & ~self.from_agent
-
-    @cached_property
-    def depth(self) -> Ints:
-        return fold_upward(self.parent, (self.parent >= 0).astype(np.int32), np.add)
 
     def _link_parents(self) -> None:
         traces = whole(self.table["trace_id"]).dictionary_encode()
@@ -164,7 +166,7 @@ class Forest:
     def _correct_clocks(self) -> None:
         """Centre in its client each server span that cannot have run when it says it did."""
         self.shift: Ints = np.zeros(self.size, dtype=np.int64)
-        servers = np.flatnonzero((self.kind == Kind.SERVER) & (self.parent >= 0) & self.ended)
+        servers = np.flatnonzero(self.is_a(Kind.SERVER) & (self.parent >= 0) & self.ended)
         clients = self.parent[servers]
         spare = self.duration[clients] - self.duration[servers]
         skewed = (
@@ -176,6 +178,6 @@ class Forest:
         if not skewed.any():
             return
         self.shift[servers[skewed]] = (self.start[clients] + spare // 2 - self.start[servers])[skewed]
-        self.shift = fold_upward(np.where(self.kind == Kind.CONSUMER, -1, self.parent), self.shift, np.add)
+        self.shift = fold_upward(np.where(self.is_a(Kind.CONSUMER), -1, self.parent), self.shift, np.add)
         self.start, self.end = self.start + self.shift, self.end + self.shift
         self.notices[Notice.CLOCK_SKEW] = int(skewed.sum())

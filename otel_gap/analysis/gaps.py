@@ -123,7 +123,7 @@ def find_handoffs(forest: Forest, links: pa.Table, min_ns: int) -> tuple[Stretch
     """The waits after producers, and for each its consumer, as a row of `LINK_SCHEMA`."""
     children = forest.table.take(np.flatnonzero(forest.consumes_parent))
     links = pa.concat_tables([links, _as_links(children["trace_id"], children["parent_id"], children)])
-    producer = np.empty(0, dtype=np.int64)
+    producer: Ints = np.empty(0, dtype=np.int64)
     if len(links):
         producer = forest.rows_of(whole(links["trace_id"]), whole(links["span_id"]))
         # A consumer can be both child and link, or be sent twice.

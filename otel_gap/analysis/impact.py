@@ -68,11 +68,15 @@ class _Clusters:
         return site[heads], self.span[first], np.maximum(self.end[first] - new_end, 0)
 
 
-def savings(forest: Forest, stretches: Stretches, site: Ints, wanted: Bools) -> tuple[Ints, Ints, Ints]:
-    """Site, entry span, and how much shorter that span would be without the site's gaps."""
+def savings(
+    forest: Forest, stretches: Stretches, site: Ints, depth: Ints, wanted: Bools
+) -> tuple[Ints, Ints, Ints]:
+    """Site, entry span, and how much shorter that span would be without the site's gaps.
+
+    `site` and `depth` are those of each stretch. The spans above one, and their siblings, must be `wanted`.
+    """
     clusters = _Clusters(forest, wanted)
-    depth = forest.depth[stretches.owner]
-    empty = np.empty(0, dtype=np.int64)
+    empty: Ints = np.empty(0, dtype=np.int64)
     sites, spans, saved = empty, empty, empty
     found = [(sites, spans, saved)]
     for level in range(int(depth.max(initial=-1)), -1, -1):

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from otel_gap import conventions
-from otel_gap.analysis.arrays import Bools, Ints, flagged, group_rows, members
+from otel_gap.analysis.arrays import Bools, Ints, depths, group_rows, members, pick, with_ancestors
 from otel_gap.analysis.causes import judge
 from otel_gap.analysis.columns import Labels, to_numpy
 from otel_gap.analysis.critical_path import critical_in_parent, critical_in_trace
@@ -44,14 +44,16 @@ def analyze_partition(spans: pa.Table, selection: Selection, links: pa.Table | N
     evidence = Evidence(forest)
     stretches = find_stretches(forest, min_ns, evidence.telling_owners(min_ns))
     testimony = evidence.testify(stretches)
-    has_gaps = flagged(len(forest.trace_ids), forest.trace[stretches.owner])[forest.trace]
-    in_parent = critical_in_parent(forest, has_gaps)
+    # Only the spans above a gap, and their siblings, bear on what it costs.
+    above_gap = with_ancestors(forest.parent, stretches.owner)
+    wanted = pick(above_gap, forest.parent, True)
+    in_parent = critical_in_parent(forest, wanted)
     uncovered = uncovered_table(
         forest,
         stretches,
         testimony,
         judge(forest, stretches, testimony),
-        critical_in_trace(forest, in_parent, has_gaps),
+        critical_in_trace(forest, in_parent, wanted),
     )
     handoffs = find_handoffs(forest, consumer_links(forest.table) if links is None else links, min_ns)
     gaps = pa.concat_tables([uncovered, handoff_table(forest, *handoffs)], promote_options="default")
@@ -59,11 +61,14 @@ def analyze_partition(spans: pa.Table, selection: Selection, links: pa.Table | N
     kept = asked & ~ignored
     gaps, stretches = gaps.filter(kept), stretches.take(kept[: len(stretches)])
 
-    within_reach = np.flatnonzero(forest.depth[stretches.owner] <= DEEPEST)
+    depth = depths(np.where(above_gap, forest.parent, -1))[stretches.owner]
+    within_reach = np.flatnonzero(depth <= DEEPEST)
     forest.notices[Notice.TOO_DEEP] = len(stretches) - len(within_reach)
     stretches = stretches.take(within_reach)
     site, gap_of_site = site_codes(gaps)
-    saving_site, saving_span, saved = savings(forest, stretches, site[within_reach], has_gaps)
+    saving_site, saving_span, saved = savings(
+        forest, stretches, site[within_reach], depth[within_reach], wanted
+    )
 
     in_time = selection.times(forest.start, forest.end)
     selected = in_time & selection.names(forest.service, forest.name)

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from otel_gap.analysis.arrays import NS_PER_MS
+from otel_gap.analysis.arrays import NS_PER_MS, depths
 from otel_gap.analysis.critical_path import critical_in_parent, critical_in_trace
 from otel_gap.analysis.forest import Forest
 
@@ -26,7 +26,7 @@ def resolve_spans(spans: pa.Table) -> pa.Table:
             "end_ns": pa.array(forest.end, mask=~forest.ended),
             "duration_ms": pa.array(forest.duration / NS_PER_MS, mask=~forest.ended),
             "clock_shift_ns": forest.shift,
-            "depth": forest.depth,
+            "depth": depths(forest.parent),
             "detached": forest.detached,
             "from_agent": forest.from_agent,
             "critical_start_ns": pa.array(critical.start, mask=off_path),

@@ -62,6 +62,7 @@ def add_traits(findings: list[Finding], rows_of: list[Ints], gaps: pa.Table, cal
         once_a_span = rows[np.unique(owner[rows], return_index=True)[1]]
         beside = (*site, finding.peer or finding.service, witness[rows[0]] or "")
         alike = rows[witness.codes[rows] == witness.codes[rows[0]]]
+        key: tuple[str, ...]
         for name, column in columns.items():
             if name in ("instance", "version") or finding.position == Position.HANDOFF:
                 key, among = site, once_a_span

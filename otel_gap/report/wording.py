@@ -175,8 +175,9 @@ def _process(service: str | None, instance: str | None) -> str:
 
 
 def stall_sentence(stall: Stall) -> str:
+    process = _process(stall.service, stall.instance)
     return (
-        f"{stall.kind or 'stall'} in {_process(stall.service, stall.instance)} at {format_time(stall.start_ns)}: "
+        f"{stall.kind or 'stall'} in {process} at {format_time(stall.start_ns)}: "
         f'{counted(stall.blocked, "thread")} behind "{stall.root}"'
     )
 

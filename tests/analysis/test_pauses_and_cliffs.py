@@ -1,0 +1,93 @@
+import random
+
+import pytest
+
+from tests.analysis.builders import evidence, ns, result_of, server, span, trace
+
+MINUTE = 60_000
+
+
+def interrupted(opens, closes, *extra, instance="pod-1"):
+    steps = span("a", opens - 5, opens), span("b", closes, closes + 5)
+    return trace(server("GET /", opens - 5, closes + 5, *steps, *extra, instance=instance))
+
+
+def verdicts(*traces):
+    return result_of(*traces).gaps.sort_by("start_ns")["process_pause"].to_pylist()
+
+
+class TestPauses:
+    def test_gaps_that_open_and_close_together_are_one_pause(self):
+        result = result_of(*(interrupted(1000 + n, 1800 - n) for n in range(4)))
+        [pause] = result.pauses
+        assert (pause.instance, pause.traces, pause.start_ns, pause.duration_ms) == (
+            "pod-1",
+            4,
+            ns(1003),
+            794,
+        )
+        assert (result.findings[0].paused, result.findings[0].cause) == (4, "unknown")
+
+    def test_a_gap_during_which_the_process_works_is_not(self):
+        busy = trace(server("GET /health", 1400, 1401, instance="pod-1"))
+        assert verdicts(interrupted(1000, 1800), interrupted(1001, 1801), busy) == [False, False]
+
+    def test_another_instances_work_does_not_speak_for_this_one(self):
+        busy = trace(server("GET /health", 1400, 1401, instance="pod-2"))
+        assert verdicts(interrupted(1000, 1800), interrupted(1001, 1801), busy) == [True, True]
+
+    def test_gaps_that_only_close_together_are_not(self):
+        assert True not in verdicts(interrupted(1000, 3000), interrupted(1600, 3000), interrupted(2400, 3000))
+
+    def test_gaps_in_different_processes_tell_nothing(self):
+        assert verdicts(interrupted(1000, 1800), interrupted(1000, 1800, instance="pod-2")) == [None, None]
+
+    def test_gaps_of_one_trace_tell_nothing(self):
+        branches = [span(name, 0, 900, span("a", 0, 5)) for name in "xy"]
+        assert verdicts(trace(server("GET /", 0, 900, *branches))) == [None, None]
+
+    def test_requests_that_were_seen_to_sleep_did_not_pause(self):
+        assert True not in verdicts(*(interrupted(1000, 1800, evidence("sleep", 1000, 1800)) for _ in "ab"))
+
+
+def traffic(*periods, name="index", seed=1):
+    """Poisson arrivals for each (minutes, calls a minute, latency in ms) in turn."""
+    rng, rows, opens = random.Random(seed), [], 0
+    for minutes, rate, latency in periods:
+        for _ in range(round(minutes * rate)):
+            rows += trace(server(name, 0, latency), at=opens + rng.random() * minutes * MINUTE)
+        opens += minutes * MINUTE
+    return rows
+
+
+class TestCliffs:
+    def test_a_collapse_with_flat_latency_is_reported_with_its_time_and_rates(self):
+        [cliff] = result_of(traffic((5, 600, 8), (5, 4, 9))).cliffs
+        assert cliff.start_ns == pytest.approx(ns(5 * MINUTE), abs=2e9)
+        assert cliff.before_per_min == pytest.approx(600, rel=0.25)
+        assert cliff.after_per_min == pytest.approx(4, rel=0.25)
+        assert (cliff.span, cliff.before_p50_ms, cliff.after_p50_ms, cliff.end_ns) == ("index", 8, 9, None)
+
+    def test_a_recovery_is_reported(self):
+        [cliff] = result_of(traffic((3, 600, 8), (2, 3, 8), (3, 600, 8))).cliffs
+        assert cliff.end_ns == pytest.approx(ns(5 * MINUTE), abs=2e9)
+
+    def test_a_full_stop_shows_while_the_export_goes_on(self):
+        [cliff] = result_of(traffic((3, 600, 8)), traffic((6, 60, 1), name="health")).cliffs
+        assert (cliff.span, cliff.after_per_min, cliff.after_p50_ms) == ("index", 0, None)
+
+    @pytest.mark.parametrize(
+        "periods",
+        [
+            pytest.param([(10, 300, 8)], id="steady"),
+            pytest.param([(5, 600, 8), (5, 4, 90)], id="latency rose"),
+            pytest.param([(5, 600, 8), (5, 300, 8)], id="halved"),
+            pytest.param([(0.5, 10, 8), (8, 400, 8), (0.5, 10, 8)], id="the export's edges"),
+            pytest.param([(1, 600, 8), (9, 0, 8)] * 4, id="a scheduled job"),
+            pytest.param([(3, 600, 8), (600, 0, 8), (3, 600, 8)], id="two exports"),
+            pytest.param([(3, 600, 8), (30, 0, 8), (1, 1, 8)], id="a stray span"),
+            pytest.param([(5, 60, 8), (1, 1200, 8), (5, 60, 8)], id="a spike"),
+        ],
+    )
+    def test_no_cliff(self, periods):
+        assert result_of(traffic(*periods)).cliffs == []
