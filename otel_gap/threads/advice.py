@@ -46,14 +46,14 @@ def advise(knot: Knot, starved: Pool | None) -> str:
             "A connection pool is empty. Look for connections that are not given back and for work that "
             "takes a second while it has one, and set a timeout for taking one."
         )
-    if starved and root.wait and root.wait.queued_on == root.pool:
+    if starved and root.pool and root.wait and root.wait.queued_on == root.pool:
         return (
             f"A job of {starved.name} waits for another job of the same pool. Submit the inner job to a "
             "separate pool, or call it directly. More workers only put the stall off."
         )
     if starved:
         return (
-            f"If {root.name} waits for work that is queued on its own pool, such as a retry, that work can "
+            f"If {root.name} waits for work that is queued on {starved.name}, such as a retry, that work can "
             "never run. Give that work a separate pool, or do without it (no retries, with failures sent "
             "elsewhere). More workers only put the stall off."
         )

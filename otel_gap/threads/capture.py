@@ -22,13 +22,13 @@ def capture(pid: int, interval: float) -> list[Snapshot]:
         time.sleep(interval if number else 0)
         snapshot = read_text(_run(command), f"the output of {Path(command[0]).name}", folder)[0]
         for thread in snapshot.threads.values():
-            if thread.id.isdecimal() and (cpu_ns := thread_cpu_ns(pid, int(thread.id))) is not None:
+            if thread.id.isdecimal() and (cpu_ns := _cpu_ns(pid, int(thread.id))) is not None:
                 thread.cpu_ms, thread.age_s = cpu_ns / 1e6, time.monotonic()
         snapshots.append(snapshot)
     return snapshots
 
 
-def thread_cpu_ns(pid: int, native_id: int) -> int | None:
+def _cpu_ns(pid: int, native_id: int) -> int | None:
     """The CPU time of a thread, where Linux tells it."""
     try:
         with open(f"/proc/{pid}/task/{native_id}/schedstat", "rb") as file:

@@ -21,11 +21,13 @@ def describe(knot: Knot, snapshot: Snapshot, *, lasted: bool) -> Stall:
     pool = starved_pool(knot, snapshot)
     if pool:
         kind = Kind.POOL_STARVATION
-        chain.append(_pool_link(pool, knot))
+        chain.append(_pool_link(pool, knot, snapshot))
     elif knot.cycle and all(thread.wait and thread.wait.proven for thread in knot.cycle):
         kind = Kind.DEADLOCK
     else:
         kind = Kind.BLOCKED
+        if pool := _captive_pool(knot, snapshot):
+            chain.append(_pool_link(pool, knot, snapshot))
     proven = kind is Kind.DEADLOCK or all(link.basis is Proof.PROVEN for link in chain)
     endless = kind is Kind.DEADLOCK and not any(thread.wait and thread.wait.timed for thread in knot.cycle)
     return Stall(
@@ -53,6 +55,22 @@ def starved_pool(knot: Knot, snapshot: Snapshot) -> Pool | None:
         return None
     pool = snapshot.pools[root.pool]
     return pool if not pool.free and pool.queued != 0 else None
+
+
+def _captive_pool(knot: Knot, snapshot: Snapshot) -> Pool | None:
+    """The same cycle, entered elsewhere: the pool that may owe the root something is itself behind it."""
+    if knot.cycle or not knot.root.wait or knot.root.wait.on not in (On.SEMAPHORE, On.LATCH):
+        return None
+    behind = Counter(thread.pool for thread in knot.behind if thread.pool and thread.pool != knot.root.pool)
+    pools = [
+        snapshot.pools[key] for key, count in behind.items() if count == len(snapshot.pools[key].workers)
+    ]
+
+    def has_work(pool: Pool) -> bool:  # a dump shows no queue, but a scheduler is there to run other jobs
+        stack = snapshot.threads[pool.workers[0]].stack
+        return bool(pool.queued) or any("ScheduledThreadPoolExecutor" in frame.function for frame in stack)
+
+    return min(filter(has_work, pools), key=lambda pool: (len(pool.workers), pool.name), default=None)
 
 
 def _waiter_links(knot: Knot, snapshot: Snapshot) -> list[Link]:
@@ -130,9 +148,10 @@ def _summary(threads: Sequence[Thread], where: str) -> list[Link]:
     return [link]
 
 
-def _pool_link(pool: Pool, knot: Knot) -> Link:
+def _pool_link(pool: Pool, knot: Knot, snapshot: Snapshot) -> Link:
     size = len(pool.workers)
-    workers = f"its only worker is {knot.root.name}" if size == 1 else f"none of its {size:,} workers is free"
+    holder = (knot.root if knot.root.id in pool.workers else snapshot.threads[pool.workers[0]]).name
+    workers = f"its only worker is {holder}" if size == 1 else f"none of its {size:,} workers is free"
     # The cycle is closed only when the awaited work is seen in the queue, and no worker can ever come free.
     proven = all(thread.wait and thread.wait.queued_on == thread.pool for thread in knot.core)
     proven = proven and set(pool.workers) <= {thread.id for thread in knot.members}
@@ -145,7 +164,7 @@ def _pool_link(pool: Pool, knot: Knot) -> Link:
         thread=f"the queue of {pool.name}",
         count=0,
         waits_for="a free worker",
-        held_by=knot.root.name,
+        held_by=holder,
         at=None,
         basis=_proof(proven),
         text=text,

@@ -100,15 +100,8 @@ def kafka_producer_file(frame: Frame) -> str | None:
 
 def in_kafka_callback(stack: Stack) -> bool:
     """Whether this is a producer's sender thread, and it is completing a record's future."""
-    files = [kafka_producer_file(frame) for frame in stack]
-    return (
-        "sender.py" in files
-        and "future.py" in files
-        and any(
-            file == "future.py" and frame.function.endswith(("_produce_success", "_produce_failure"))
-            for file, frame in zip(files, stack, strict=True)
-        )
-    )
+    files = {kafka_producer_file(frame) for frame in stack if not frame.function.endswith(("get", "wait"))}
+    return {"sender.py", "future.py"} <= files
 
 
 def worker_depth(stack: Stack) -> int | None:

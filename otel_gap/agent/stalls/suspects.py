@@ -1,0 +1,79 @@
+"""Which threads and tasks have gone too long without progress."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from fnmatch import fnmatchcase
+from typing import Any
+
+from opentelemetry.trace import SpanContext
+
+from otel_gap.agent.live.view import OpenSpan
+from otel_gap.agent.stalls.actors import task_key, thread_key
+from otel_gap.agent.stalls.consumers import Headers, Turn
+
+
+class Sign(Enum):
+    OVERDUE = auto()  # its current span or its consumer has made no progress: a stall, whatever it does
+    ABANDONED = auto()  # it is still, and a span that it started, but is not in, has made no progress
+    STILL = auto()  # it has not run, and that is all
+
+
+@dataclass(slots=True)
+class Suspect:
+    ident: int  # of its thread
+    since: float
+    sign: Sign
+    task: Any = None
+    contexts: list[SpanContext] = field(default_factory=list)
+    headers: list[Headers] = field(default_factory=list)
+
+    @property
+    def key(self) -> str:
+        return thread_key(self.ident) if self.task is None else task_key(self.task)
+
+
+class Suspects:
+    """Sorts out the spans and consumers of one moment."""
+
+    def __init__(self, deadline: float, exempt: tuple[str, ...]) -> None:
+        self._deadline = deadline  # progress before this moment is too long ago
+        self._exempt = exempt
+        self.overdue: dict[str, Suspect] = {}
+        self.abandoned: dict[int, list[SpanContext]] = {}
+        self.excused: set[int] = set()
+
+    def add_consumers(self, turns: Iterable[Turn]) -> set[int]:
+        """Returns the threads that are consuming as they should, if only from an empty topic."""
+        consuming = set()
+        for turn in turns:
+            ident = turn.thread.ident or 0
+            if turn.since is None or turn.since > self._deadline:
+                consuming.add(ident)
+            elif turn.operation and self._is_exempt(turn.operation):
+                self.excused.add(ident)
+            elif turn.operation:
+                self._add(Suspect(ident, turn.since, Sign.OVERDUE)).headers.append(turn.headers)
+        return consuming
+
+    def add_spans(self, spans: Iterable[OpenSpan], consuming: set[int]) -> None:
+        for span in spans:
+            if span.thread_id is None or span.running_children:
+                continue
+            if self._exempt and self._is_exempt(span.name):
+                if span.task is None and span.is_current:
+                    self.excused.add(span.thread_id)
+            elif span.progressed_at > self._deadline:
+                if span.task is None and (suspect := self.overdue.get(thread_key(span.thread_id))):
+                    suspect.contexts.append(span.context)
+            elif not span.is_current:
+                self.abandoned.setdefault(span.thread_id, []).append(span.context)
+            elif span.task is not None or span.thread_id not in consuming:
+                suspect = Suspect(span.thread_id, span.progressed_at, Sign.OVERDUE, span.task)
+                self._add(suspect).contexts.append(span.context)
+
+    def _add(self, suspect: Suspect) -> Suspect:
+        return self.overdue.setdefault(suspect.key, suspect)
+
+    def _is_exempt(self, name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in self._exempt)

@@ -1,0 +1,132 @@
+"""Asyncio tasks, which are on no thread's stack while they wait, and loops that have stopped turning."""
+
+import asyncio
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from types import CoroutineType, FrameType, FunctionType, GeneratorType
+from typing import Any
+
+from otel_gap.agent.stalls.actors import Actor, make_actor, task_key
+from otel_gap.agent.stalls.objects import attribute, is_a, local
+from otel_gap.agent.stalls.work import Work
+from otel_gap.threads.model import On, Wait
+from otel_gap.threads.places import library_module
+
+_WAITS = {
+    "Lock.acquire": Wait(On.LOCK, "a lock"),
+    "Semaphore.acquire": Wait(On.SEMAPHORE, "a semaphore"),
+    "Event.wait": Wait(On.LATCH, "an event"),
+    "Condition.wait": Wait(On.CONDITION, "a condition"),
+    "Queue.get": Wait(On.QUEUE, "an item from a queue"),
+    "Queue.put": Wait(On.QUEUE, "room in a queue"),
+    "Queue.join": Wait(On.QUEUE, "a queue to be worked off"),
+    "StreamReader._wait_for_data": Wait(On.IO, "a socket"),
+    "FlowControlMixin._drain_helper": Wait(On.IO, "a socket"),
+    "sleep": Wait(On.SLEEP, "a sleep to end"),
+}
+
+
+@dataclass
+class _Ping:
+    sent: float | None  # None once answered
+    is_first: bool = True
+
+    def answer(self) -> None:
+        self.sent = None
+
+
+class Loops:
+    """A loop that does not run a callback it is given is blocked. That holds for uvloop as well."""
+
+    def __init__(self, patience: float) -> None:
+        self._patience = patience
+        self._pings: dict[int, _Ping] = {}
+
+    def ping(self, loops: Collection[Any], now: float) -> None:
+        """Asks these loops, and forgets the others."""
+        earlier, self._pings = self._pings, {}
+        for loop in loops:
+            ping = earlier.get(id(loop))
+            if ping and ping.sent is not None:
+                ping.is_first = False
+            else:
+                ping = _Ping(now, is_first=ping is None)
+                with suppress(RuntimeError):  # it has been closed
+                    loop.call_soon_threadsafe(ping.answer)
+            self._pings[id(loop)] = ping
+
+    def is_blocked(self, loop: object, now: float) -> bool | None:
+        """None while it is too early to say."""
+        ping = self._pings.get(id(loop))
+        if ping is None or ping.is_first:
+            return None
+        return ping.sent is not None and now - ping.sent >= self._patience
+
+
+def loop_of(task: object) -> Any:
+    return attribute(task, "_loop")
+
+
+def is_running(task: object) -> bool:
+    coroutine = attribute(task, "_coro")
+    return type(coroutine) is CoroutineType and coroutine.cr_running
+
+
+def task_actor(task: object) -> Actor:
+    name = asyncio.Task.get_name(task) if is_a(task, asyncio.Task) else "a task"  # type: ignore[arg-type]
+    actor = make_actor(task_key(task), name, reversed(_frames(task)), task)
+    actor.thread.is_task = True
+    actor.thread.running = attribute(task, "_fut_waiter") is None
+    if not actor.thread.running:
+        actor.thread.wait = Wait(On.FUTURE, "a future")
+        innermost = actor.thread.stack[0] if actor.frames else None
+        if innermost and (library_module(innermost.file) or "").startswith("asyncio."):
+            actor.thread.wait = _WAITS.get(innermost.function, actor.thread.wait)
+            actor.parked_in = actor.frames[0]
+    return actor
+
+
+def link_task(actor: Actor, work: Work) -> None:
+    """Names the task or the pool's worker that the task waits for."""
+    if not actor.thread.wait or actor.thread.wait.on is not On.FUTURE:
+        return
+    awaited = attribute(actor.subject, "_fut_waiter")
+    candidates = [awaited]
+    if type(children := attribute(awaited, "_children")) is list:  # `gather`
+        candidates = list(children)
+    elif actor.parked_in and actor.parked_in.f_code.co_name == "wait_for":  # on 3.11, a task of its own
+        candidates = [local(actor.parked_in, "fut")]
+    elif actor.parked_in and type(group := attribute(local(actor.parked_in, "self"), "_tasks")) is set:
+        candidates = list(group)
+    pending = [each for each in candidates if attribute(each, "_state") == "PENDING"]
+    for future in pending:
+        if is_a(future, asyncio.Task):
+            actor.thread.wait = Wait(On.FUTURE, "a task", task_key(future))
+            return
+        if wait := work.wait_for(_source_of(future), actor):
+            actor.thread.wait = wait
+            return
+
+
+def _source_of(future: object) -> object:
+    """The pool's future behind one from `run_in_executor`, which only a callback's closure refers to."""
+    for callback, _ in attribute(future, "_callbacks") or ():
+        if type(callback) is FunctionType and callback.__code__.co_name == "_call_check_cancel":
+            cells = dict(zip(callback.__code__.co_freevars, callback.__closure__ or (), strict=True))
+            return cells["source"].cell_contents if "source" in cells else None
+    return None
+
+
+def _frames(task: object) -> list[FrameType]:
+    """Outermost first."""
+    frames = []
+    step = attribute(task, "_coro")
+    while type(step) is CoroutineType or type(step) is GeneratorType:
+        if type(step) is CoroutineType:
+            frame, step = step.cr_frame, step.cr_await
+        else:
+            frame, step = step.gi_frame, step.gi_yieldfrom
+        if frame is not None:
+            frames.append(frame)
+    return frames

@@ -1,0 +1,133 @@
+"""The stall watch: a cheap check twice a second, and a look at the stacks only when something is overdue."""
+
+import time
+from collections.abc import Callable
+
+from otel_gap.agent.live.view import OpenSpan
+from otel_gap.agent.runtime import Runtime
+from otel_gap.agent.settings import is_disabled
+from otel_gap.agent.stalls.actors import thread_key
+from otel_gap.agent.stalls.consumers import Consumers
+from otel_gap.agent.stalls.episodes import Episodes, Mark, marks_of
+from otel_gap.agent.stalls.findings import find_stalls
+from otel_gap.agent.stalls.kafka_python import ConsumerHook
+from otel_gap.agent.stalls.reporter import Reporter
+from otel_gap.agent.stalls.stillness import Stillness
+from otel_gap.agent.stalls.survey import survey, worth_a_look
+from otel_gap.agent.stalls.suspects import Sign, Suspect, Suspects
+from otel_gap.agent.stalls.tasks import Loops, is_running, loop_of
+
+_SHARE = 0.02  # of a core, that repeated looks may take from the application
+_LOOK_AGAIN = 2.0  # seconds, while the suspects stay the same
+
+
+class StallWatch:
+    """All but `close` is for the watchdog thread."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        *,
+        open_spans: Callable[[], list[OpenSpan]],
+        record_operation: Callable[[str, float], None],
+    ) -> None:
+        self._after = runtime.stall_after
+        self._exempt = runtime.stall_exempt
+        self._open_spans = open_spans
+        self._consumers = Consumers(record_operation)
+        self._stillness = Stillness()
+        self._loops = Loops(patience=self._after / 4)
+        self._episodes = Episodes(Reporter(runtime))
+        self._hook = None if is_disabled("kafka") else ConsumerHook(self._consumers)
+        self._harmless: dict[tuple[int, float], float] = {}  # still threads, and when to ask again
+        self._seen: set[Mark] = set()
+        self._not_before = self._again_at = 0.0
+        self._is_closed = False
+
+    def close(self) -> None:
+        self._is_closed = True
+        if self._hook:
+            self._hook.remove()
+        Reporter.show(None)
+
+    def check(self) -> None:
+        if self._is_closed:
+            return
+        now = time.monotonic()
+        suspects = self._suspects(now)
+        marks = marks_of(suspects.values())
+        self._episodes.keep(marks, now)
+        if marks and now >= self._not_before and (marks != self._seen or now >= self._again_at):
+            started = time.thread_time()
+            try:
+                self._look(suspects, now)
+            finally:
+                self._seen = marks
+                self._not_before = now + (time.thread_time() - started) / _SHARE
+                self._again_at = now + _LOOK_AGAIN
+        if self._is_closed:  # meanwhile
+            Reporter.show(None)
+
+    def _suspects(self, now: float) -> dict[str, Suspect]:
+        spans = self._open_spans()
+        found = Suspects(now - self._after, self._exempt)
+        found.add_spans(spans, found.add_consumers(self._consumers.turns()))
+        # Asked early, a loop has had time to answer when its task falls due.
+        waning = [
+            span.task
+            for span in spans
+            if span.task is not None and now - span.progressed_at >= self._after / 2
+        ]
+        loops = {id(loop): loop for loop in map(loop_of, waning) if loop is not None}
+        self._loops.ping([loop for loop in loops.values() if loop.is_running()], now)
+        overdue = {
+            key: suspect
+            for key, suspect in found.overdue.items()
+            if suspect.task is None or self._loops.is_blocked(loop_of(suspect.task), now) is not None
+        }
+        return self._still_threads(found, now) | overdue
+
+    def _still_threads(self, found: Suspects, now: float) -> dict[str, Suspect]:
+        self._stillness.read(now)
+        still = self._stillness.still_since(now - self._after)
+        still = {ident: since for ident, since in still.items() if ident not in found.excused}
+        self._harmless = {
+            (ident, since): until
+            for (ident, since), until in self._harmless.items()
+            if still.get(ident) == since and until > now
+        }
+        unsettled = {ident for ident, since in still.items() if (ident, since) not in self._harmless}
+        known = self._episodes.marks()
+        kept = {i for i in unsettled if i in found.abandoned or (thread_key(i), still[i]) in known}
+        if new := unsettled - kept:
+            kept |= worth_a_look(new)
+        # A thread that does not run cannot change its stack, so one glance is enough.
+        self._harmless |= {(ident, still[ident]): float("inf") for ident in unsettled - kept}
+        return {
+            thread_key(ident): Suspect(
+                ident,
+                still[ident],
+                Sign.ABANDONED if ident in found.abandoned else Sign.STILL,
+                contexts=found.abandoned.get(ident, []),
+            )
+            for ident in kept
+        }
+
+    def _look(self, suspects: dict[str, Suspect], now: float) -> None:
+        tasks = [suspect for suspect in suspects.values() if suspect.task is not None]
+        blocked = [suspect for suspect in tasks if self._loops.is_blocked(loop_of(suspect.task), now)]
+        stopped = {id(loop_of(suspect.task)) for suspect in blocked}
+        turning = {id(loop): loop for suspect in tasks if id(loop := loop_of(suspect.task)) not in stopped}
+        located = dict(suspects)
+        for suspect in blocked:
+            if is_running(suspect.task):  # its frames are the thread's
+                located[thread_key(suspect.ident)] = located.pop(suspect.key)
+        snapshot = survey(
+            self._stillness.running(), turning.values(), {suspect.task: suspect.ident for suspect in blocked}
+        )
+        findings = find_stalls(snapshot, located)
+        self._episodes.update(findings, now)
+        stuck = {suspect.key for finding in findings for suspect in finding.suspects}
+        for key, suspect in suspects.items():
+            if suspect.sign is not Sign.OVERDUE and key not in stuck:
+                self._harmless[suspect.ident, suspect.since] = now + self._after
