@@ -1,0 +1,5 @@
+"""Findings in, alert rules out."""
+
+from otel_gap.alerts.writer import Written, write_alerts
+
+__all__ = ["Written", "write_alerts"]

@@ -1,0 +1,32 @@
+"""The options that have fixed values."""
+
+from enum import StrEnum
+from typing import Self
+
+from otel_gap.errors import InputError
+
+DEFAULT_RUNBOOK = "docs/alerts.md"
+
+
+class _Choice(StrEnum):
+    @classmethod
+    def named(cls, value: str) -> Self:
+        try:
+            return cls(value)
+        except ValueError:
+            raise InputError(f"the {cls.__name__.lower()} {value!r} is none of {', '.join(cls)}") from None
+
+
+class Format(_Choice):
+    PROMETHEUS = "prometheus"
+    OPERATOR = "operator"
+    GRAFANA = "grafana"
+
+
+class Translation(_Choice):
+    """The `translation_strategy` of Prometheus's OTLP receiver, or of the Collector's exporter."""
+
+    UNDERSCORES_WITH_SUFFIXES = "UnderscoreEscapingWithSuffixes"
+    UNDERSCORES = "UnderscoreEscapingWithoutSuffixes"
+    DOTS_WITH_SUFFIXES = "NoUTF8EscapingWithSuffixes"
+    NONE = "NoTranslation"

@@ -1,0 +1,84 @@
+"""A rule, whatever the format that it is written in."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from otel_gap.alerts.conditions import Condition, Labels
+from otel_gap.alerts.promql import CLASSIC_LABEL, Names, quoted
+
+
+@dataclass(frozen=True)
+class Value:
+    """Stands for the value that a firing alert has for this attribute."""
+
+    attribute: str
+
+
+Text = str | tuple[str | Value, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    name: str
+    condition: Condition
+    hold_minutes: int = 0
+    severity: str = "warning"
+    labels: Labels = field(default_factory=dict)  # by attribute
+    summary: Text
+    cause: Text = ""
+    advice: str
+    example_trace: str = ""
+    origin: str  # where its numbers came from
+    runbook: str  # a heading of the runbook
+    fires_on: str  # the condition in a few words
+    fired: int | None = None  # on the export; None if traces cannot tell
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuleSet:
+    """Rules, and the user's choices that hold for them all."""
+
+    rules: tuple[Rule, ...]
+    names: Names
+    severity: str | None
+    extra_labels: Labels
+    runbook_url: str
+
+    def labels(self, rule: Rule) -> dict[str, Text]:
+        own = {self.names.label(attribute): value for attribute, value in rule.labels.items()}
+        return {**own, "severity": self.severity or rule.severity, **dict(sorted(self.extra_labels.items()))}
+
+    def annotations(self, rule: Rule) -> dict[str, Text]:
+        annotations = {
+            "summary": rule.summary,
+            "cause": rule.cause,
+            "advice": rule.advice,
+            "example_trace": rule.example_trace,
+            "threshold": rule.origin,
+            "runbook_url": f"{self.runbook_url}#{rule.runbook}",
+        }
+        return {key: text for key, text in annotations.items() if text}
+
+    def templates(self, texts: Mapping[str, Text]) -> dict[str, str]:
+        """As Go templates. None has a `$`, which Grafana would take for an environment variable."""
+        return {key: "".join(map(self._template, _parts(text))) for key, text in texts.items()}
+
+    def _template(self, part: str | Value) -> str:
+        if isinstance(part, str):
+            return re.sub(r"\$|\{(?=[{$]|\Z)", lambda match: f"{{{{ {quoted(match.group())} }}}}", part)
+        label = self.names.label(part.attribute)
+        action = f".Labels.{label}" if CLASSIC_LABEL.fullmatch(label) else f"index .Labels {quoted(label)}"
+        return f"{{{{ {action} }}}}"
+
+
+def expanded(texts: Mapping[str, Text], labels: Labels) -> dict[str, str]:
+    """What the texts read on an alert that has these attributes."""
+    return {
+        key: "".join(part if isinstance(part, str) else labels[part.attribute] for part in _parts(text))
+        for key, text in texts.items()
+    }
+
+
+def _parts(text: Text) -> tuple[str | Value, ...]:
+    return (text,) if isinstance(text, str) else text

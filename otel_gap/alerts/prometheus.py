@@ -1,0 +1,66 @@
+"""A Prometheus rule file with its promtool tests, and the same rules as a PrometheusRule resource."""
+
+from typing import Any
+
+from otel_gap.alerts.model import Rule, RuleSet, expanded
+from otel_gap.alerts.promql import window
+from otel_gap.alerts.yaml_text import yaml_text
+
+RULES_FILE = "rules.yml"
+
+
+def prometheus_files(rules: RuleSet) -> dict[str, str]:
+    tests = {
+        "rule_files": [RULES_FILE],
+        # promtool evaluates every rule at every step of every test, so the steps are long.
+        "evaluation_interval": "5m",
+        "tests": [_test(rules, rule, fires) for rule in rules.rules for fires in (True, False)],
+    }
+    return {RULES_FILE: yaml_text(_groups(rules)), "rules_test.yml": yaml_text(tests)}
+
+
+def operator_files(rules: RuleSet) -> dict[str, str]:
+    resource = {
+        "apiVersion": "monitoring.coreos.com/v1",
+        "kind": "PrometheusRule",
+        "metadata": {"name": "otel-gap", "labels": {"app.kubernetes.io/name": "otel-gap"}},
+        "spec": _groups(rules),
+    }
+    return {"prometheusrule.yml": yaml_text(resource)}
+
+
+def _groups(rules: RuleSet) -> dict[str, Any]:
+    written = [
+        {
+            "alert": rule.name,
+            "expr": rule.condition.expression(rules.names),
+            **({"for": window(rule.hold_minutes)} if rule.hold_minutes else {}),
+            "labels": rules.templates(rules.labels(rule)),
+            "annotations": rules.templates(rules.annotations(rule)),
+        }
+        for rule in rules.rules
+    ]
+    return {"groups": [{"name": "otel-gap", "rules": written}]}
+
+
+def _test(rules: RuleSet, rule: Rule, fires: bool) -> dict[str, Any]:
+    names, condition = rules.names, rule.condition
+    labels = {name: rule.labels.get(name, f"some-{name.replace('.', '-')}") for name in condition.by}
+    alert = {
+        "exp_labels": {names.label(name): value for name, value in labels.items()}
+        | expanded(rules.labels(rule), labels),
+        "exp_annotations": expanded(rules.annotations(rule), labels),
+    }
+    series = condition.example(names, labels, fires)
+    return {
+        "name": f"{rule.name} {'fires' if fires else 'stays quiet'}",
+        "interval": "1m",
+        "input_series": [{"series": name, "values": values} for name, values in series.items()],
+        "alert_rule_test": [
+            {
+                "eval_time": window(condition.met_at + rule.hold_minutes),
+                "alertname": rule.name,
+                "exp_alerts": [alert] if fires else [],
+            }
+        ],
+    }

@@ -1,0 +1,69 @@
+"""A site's thresholds. A percentile would learn the incident as normal, so they are set under it instead."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from otel_gap.alerts.observed import Seconds, Site
+from otel_gap.conventions import BUCKET_EDGES
+from otel_gap.durations import format_ms
+
+_MARGIN = 0.8  # the next incident may be a little milder
+_NEVER_ROUTINE = 1.0  # seconds; so long a gap is the incident, however often it comes
+_STANDS_OUT = 2.5  # times the routine gap
+_SLICES = 10
+_ROUTINE_SHARE = 0.01  # of calls
+
+
+@dataclass(frozen=True, kw_only=True)
+class Incident:
+    gaps: NDArray[np.bool_]  # which of the site's gaps it is made of
+    edge: float
+    origin: str
+
+
+def incident_of(site: Site) -> Incident:
+    usual = float(np.median(site.durations))
+    long = site.durations > _STANDS_OUT * usual
+    has_routine = usual < _NEVER_ROUTINE and long.any() and is_routine(site.ends[~long], site.calls)
+    gaps = long if has_routine else np.ones(len(long), np.bool_)
+    typical = _typical(site.durations[gaps])
+    edge = max((edge for edge in BUCKET_EDGES if edge <= _MARGIN * typical), default=BUCKET_EDGES[0])
+    if has_routine:
+        # Edges can be three times apart, so the one with a margin may lie among the routine gaps.
+        ceiling = float(np.quantile(site.durations[~long], 0.99))
+        edge = max(edge, min((other for other in BUCKET_EDGES if ceiling <= other < typical), default=edge))
+    count = int(gaps.sum())
+    origin = (
+        f"{edge_text(edge)} is a bucket edge under the {count:,} gap{'s' * (count != 1)} "
+        f"of about {format_ms(typical * 1000)} that the export has here"
+    )
+    if has_routine:
+        origin += f"; those of about {format_ms(usual * 1000)} recur throughout and count as normal"
+    return Incident(gaps=gaps, edge=edge, origin=origin + ".")
+
+
+def is_routine(events: Seconds, calls: Seconds) -> bool:
+    """Whether they make up a share of the calls in most of the export, rather than in one stretch."""
+    if len(calls) < _SLICES:
+        return False
+    bounds = calls[np.linspace(0, len(calls) - 1, _SLICES + 1).astype(int)]
+    in_each = np.diff(np.searchsorted(events, bounds, "right"))
+    return bool(np.median(in_each) >= max(1, _ROUTINE_SHARE * len(calls) / _SLICES))
+
+
+def edge_text(edge: float) -> str:
+    return f"{edge:g} s" if edge >= 1 else f"{edge * 1000:g} ms"
+
+
+def _typical(durations: Seconds) -> float:
+    """Half of the time is in gaps at least this long.
+
+    Many trifles do not drag that down. The longest gaps are first cut to the 90th percentile, so that one
+    freak does not drag it up.
+    """
+    ordered = np.sort(durations)
+    if len(ordered) > _SLICES:
+        ordered = np.minimum(ordered, np.quantile(ordered, 0.9, method="lower"))
+    return float(ordered[np.searchsorted(np.cumsum(ordered), ordered.sum() / 2)])

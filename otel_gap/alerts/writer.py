@@ -1,0 +1,121 @@
+"""From an analysis to files on disk."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from otel_gap.alerts.choices import DEFAULT_RUNBOOK, Format, Translation
+from otel_gap.alerts.gap_rules import MOST_SITES, gap_rules
+from otel_gap.alerts.grafana import grafana_files
+from otel_gap.alerts.health_rules import health_rules, lag_rule, outbox_rules
+from otel_gap.alerts.model import RuleSet
+from otel_gap.alerts.observed import observe
+from otel_gap.alerts.prometheus import operator_files, prometheus_files
+from otel_gap.alerts.promql import CLASSIC_LABEL, Names
+from otel_gap.errors import InputError
+
+if TYPE_CHECKING:
+    from otel_gap.api import Analysis
+
+
+@dataclass(frozen=True, repr=False)
+class Written:
+    """What `write_alerts` wrote. It prints as a table."""
+
+    files: tuple[Path, ...]
+    fired: Mapping[str, int | None]  # by rule, how often on the export; None where traces cannot tell
+    _text: str
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def write_alerts(
+    analysis: "Analysis | None",
+    directory: str | PathLike[str],
+    *,
+    format: str = "prometheus",
+    force: bool = False,
+    severity: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    runbook_url: str = DEFAULT_RUNBOOK,
+    translation: str = "UnderscoreEscapingWithSuffixes",
+    service_label: str = "job",
+    lag_metric: str | None = None,
+    offset_metric: str | None = None,
+    outbox: bool = False,
+    datasource: str = "prometheus",
+) -> Written:
+    """Write rules that fire on the findings of `analysis`, or only the default rules if it is None.
+
+    The arguments are the options of `otel-gap alerts`. Raises `InputError` for a bad one, and if a file
+    exists and `force` is not set.
+    """
+    if offset_metric and not lag_metric:
+        raise InputError("--offset-metric needs --lag-metric")
+    observed = observe(analysis._result) if analysis is not None else None
+    rules = RuleSet(
+        rules=(
+            *gap_rules(observed.sites if observed else None),
+            *health_rules(observed),
+            *([lag_rule(lag_metric, offset_metric)] if lag_metric else ()),
+            *(outbox_rules() if outbox else ()),
+        ),
+        names=Names(Translation.named(translation), service_label),
+        severity=severity,
+        extra_labels=labels or {},
+        runbook_url=runbook_url,
+    )
+    _check_labels(rules)
+    match Format.named(format):
+        case Format.PROMETHEUS:
+            texts = prometheus_files(rules)
+        case Format.OPERATOR:
+            texts = operator_files(rules)
+        case Format.GRAFANA:
+            texts = grafana_files(rules, datasource, outbox)
+    files = {Path(directory, name): text for name, text in texts.items()}
+    _write(files, force)
+    lines = _table(rules, replayed=observed is not None)
+    if observed and len(observed.sites) > MOST_SITES:
+        lines.append(f"{len(observed.sites) - MOST_SITES:,} lesser sites have only the default rules.")
+    lines.append(f"Wrote {len(rules.rules)} rules: {', '.join(map(str, files))}")
+    return Written(tuple(files), {rule.name: rule.fired for rule in rules.rules}, "\n".join(lines))
+
+
+def _check_labels(rules: RuleSet) -> None:
+    for name in (rules.names.service_label, *rules.extra_labels):
+        if not CLASSIC_LABEL.fullmatch(name) or name.startswith("__"):
+            raise InputError(f"{name!r} cannot name a label: use letters, digits and underscores")
+    used = {rules.names.label(name) for rule in rules.rules for name in (*rule.condition.by, *rule.labels)}
+    for name, value in rules.extra_labels.items():
+        if name in used or name == "alertname":
+            raise InputError(f"--label {name}: the alerts have that label already")
+        if not value:
+            raise InputError(f"--label {name} has no value: give NAME=VALUE")
+
+
+def _write(files: Mapping[Path, str], force: bool) -> None:
+    try:
+        if not force and (existing := [path for path in files if path.is_symlink() or path.exists()]):
+            raise InputError(f"{existing[0]} exists: give --force to overwrite it, or -o another folder")
+        for path, text in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8", newline="")
+    except OSError as error:
+        raise InputError(f"cannot write {error.filename}: {error.strerror}") from None
+
+
+def _table(rules: RuleSet, replayed: bool) -> list[str]:
+    rows = [("fired", "fires on", "rule")]
+    rows += [
+        ("-" if rule.fired is None else str(rule.fired), rule.fires_on, rule.name) for rule in rules.rules
+    ]
+    width = max(len(fires_on) for _, fires_on, _ in rows)
+    lines = [f"{fired:>5}  " * replayed + f"{fires_on:<{width}}  {name}" for fired, fires_on, name in rows]
+    legend = (
+        '"fired" is how often the rule would have fired on the export; "-" means that traces cannot tell.'
+    )
+    return [*lines, "", *[legend] * replayed]
