@@ -1,0 +1,167 @@
+"""The consumer's side: handle each message once, and confirm it."""
+
+import inspect
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, Self, TypeVar
+
+import sqlalchemy as sa
+from opentelemetry import trace
+
+from otel_gap import conventions
+from otel_gap.errors import InputError
+from otel_gap.outbox import telemetry
+from otel_gap.outbox.background import CLOSE_TIMEOUT
+from otel_gap.outbox.confirmer import Confirmer
+from otel_gap.outbox.database import TABLE_OPTIONS, UTC_TIME, Database
+from otel_gap.outbox.failures import Complaints, OutboxError
+from otel_gap.outbox.message import ID_HEADER, is_id
+
+_Record = TypeVar("_Record")
+
+_FORMAT_VERSION = 1
+_GROUP_LENGTH = 150
+_CENTURY = 100 * 365 * 86400
+_FORGET_EVERY = 60.0
+_FORGET_ROWS = 500
+
+HANDLED = sa.Table(
+    "handled_push_record",
+    sa.MetaData(),
+    sa.Column("consumer_group", sa.String(_GROUP_LENGTH), primary_key=True),
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("format_version", sa.SmallInteger, nullable=False),
+    sa.Column("handled_at", UTC_TIME, nullable=False),
+    sa.Index("handled_push_record_age", "consumer_group", "handled_at"),
+    **TABLE_OPTIONS,
+)
+
+
+def _field(record: Any, name: str) -> Any:
+    """kafka-python's and aiokafka's records have attributes where confluent-kafka's have methods."""
+    value = getattr(record, name)
+    return value() if callable(value) else value
+
+
+class Inbox:
+    """Handles each message of an outbox once, and confirms it to the sender in batches.
+
+    Args:
+        callback: The URL at which the sender serves `wsgi_app` or `asgi_app`.
+        secret: That endpoint's secret.
+        group: The consumer group. Each group handles a message once.
+        sql: The SQLAlchemy URL of the database that remembers ids. All of a group must share it.
+        remember_for: Seconds for which an id is remembered.
+    """
+
+    def __init__(
+        self,
+        *,
+        callback: str,
+        secret: str,
+        group: str,
+        sql: str = "sqlite:///otel-gap-inbox.db",
+        remember_for: float = 30 * 86400,
+    ) -> None:
+        if not (isinstance(group, str) and 0 < len(group) <= _GROUP_LENGTH):
+            raise InputError(f"group is a name of 1 to {_GROUP_LENGTH} characters")
+        if not (isinstance(remember_for, int | float) and 0 < remember_for <= _CENTURY):
+            raise InputError(f"remember_for is a number of seconds above 0, not {remember_for!r}")
+        self._group, self._memory = group, timedelta(seconds=remember_for)
+        self._confirmer = Confirmer(callback, secret)
+        self._database = Database(sql, HANDLED)
+        self._tracer = trace.get_tracer(telemetry.SCOPE)
+        self._complaints = Complaints()
+        self._forget_at = 0.0
+        self._is_closed = False
+
+    def handle(self, record: _Record, handler: Callable[[_Record, sa.Connection], object]) -> bool:
+        """Call `handler(record, connection)` and return True, unless the message was handled before.
+
+        The id is written in the transaction of `connection`, so what the handler writes there happens
+        exactly once. If the handler raises, both are rolled back, and the relay sends the message again.
+        A record that no outbox sent is handled every time.
+        """
+        if self._is_closed:
+            raise OutboxError("the inbox is closed")
+        topic, headers = _field(record, "topic"), list(_field(record, "headers") or ())
+        message_id = (dict(headers).get(ID_HEADER) or b"").decode(errors="replace")
+        attributes = {conventions.MESSAGING_SYSTEM: "kafka", conventions.DESTINATION: topic}
+        with (
+            telemetry.attached(telemetry.context_in(headers)),
+            self._tracer.start_as_current_span(
+                f"process {topic}", kind=trace.SpanKind.CONSUMER, attributes=attributes
+            ) as span,
+        ):
+            self._forget_old_ids()
+            if not is_id(message_id):
+                return self._handle_once(None, record, handler)
+            span.set_attribute(telemetry.MESSAGE_ID, message_id)
+            is_new = self._handle_once(message_id, record, handler)
+        # A repeat too: it came because its first confirmation did not arrive.
+        self._confirmer.add(message_id)
+        return is_new
+
+    def close(self, *, timeout: float = CLOSE_TIMEOUT) -> None:
+        """Give pending confirmations up to `timeout` seconds to leave."""
+        self._is_closed = True
+        self._confirmer.close(timeout)
+        self._database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _handle_once(
+        self, message_id: str | None, record: _Record, handler: Callable[[_Record, sa.Connection], object]
+    ) -> bool:
+        with self._database.connect() as connection:  # rolls back what was not committed
+            transaction = connection.begin()
+            if message_id and not self._remember(connection, message_id):
+                return False
+            result = handler(record, connection)
+            if inspect.isawaitable(result):
+                getattr(result, "close", lambda: None)()
+                raise TypeError("the handler must do its work before it returns, so it cannot be async")
+            if not transaction.is_active:
+                raise OutboxError("the handler ended the inbox's transaction: return to commit, or raise")
+            with self._database.reporting_failures():
+                if self._database.dialect == "postgresql":
+                    # After a failed statement that the handler caught, COMMIT would quietly roll back.
+                    connection.exec_driver_sql("SELECT 1")
+                transaction.commit()
+        return True
+
+    def _remember(self, connection: sa.Connection, message_id: str) -> bool:
+        """Whether the id is new. While another consumer handles it, this waits for the outcome."""
+        with self._database.reporting_failures():
+            row = {
+                "consumer_group": self._group,
+                "id": message_id,
+                "format_version": _FORMAT_VERSION,
+                "handled_at": self._database.now(connection),
+            }
+            try:
+                connection.execute(HANDLED.insert(), row)
+            except sa.exc.IntegrityError:
+                return False
+        return True
+
+    def _forget_old_ids(self) -> None:
+        """A batch before each message, until none is left; then nothing for a while."""
+        if time.monotonic() < self._forget_at:
+            return
+        self._forget_at = time.monotonic() + _FORGET_EVERY
+        is_ours = HANDLED.c.consumer_group == self._group
+        try:
+            with self._database.transaction() as connection:
+                is_old = HANDLED.c.handled_at < self._database.now(connection) - self._memory
+                query = sa.select(HANDLED.c.id).where(is_ours, is_old).limit(_FORGET_ROWS)
+                if ids := connection.scalars(query).all():
+                    connection.execute(HANDLED.delete().where(is_ours, HANDLED.c.id.in_(ids), is_old))
+                    self._forget_at = 0.0
+        except OutboxError as error:
+            self._complaints.warn("cannot forget old ids: %s", error)
