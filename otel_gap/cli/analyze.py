@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,7 +10,11 @@ from otel_gap.cli import options
 from otel_gap.cli.output import refuse_to_overwrite, warn, write_result
 from otel_gap.conventions import DEFAULT_MIN_GAP
 from otel_gap.durations import format_ms, parse_duration
+from otel_gap.report.links import check_trace_url
 from otel_gap.sources.options import ReadOptions
+
+if TYPE_CHECKING:
+    from otel_gap.api import Analysis
 
 GAP_TOO_LONG = 1
 
@@ -18,6 +22,8 @@ GAP_TOO_LONG = 1
 class Format(StrEnum):
     TEXT = "text"
     JSON = "json"
+    CSV = "csv"
+    HTML = "html"
 
 
 def command(
@@ -31,6 +37,12 @@ def command(
         Path | None, typer.Option("--output", "-o", help="Write here, not to standard output.")
     ] = None,
     top: Annotated[int, typer.Option(min=1, metavar="N", help="How many findings the text shows.")] = 10,
+    trace_url: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL", help="In HTML and CSV, link each trace to this address, which holds {trace_id}."
+        ),
+    ] = None,
     fail_over: Annotated[
         str | None,
         typer.Option(
@@ -53,10 +65,12 @@ def command(
     """Find the hidden time in exported traces, and name its causes."""
     from otel_gap.analysis.gate import over_limit
     from otel_gap.api import analyze
-    from otel_gap.report.json import render_json
-    from otel_gap.report.text import render_text
 
     limit_ms = None if fail_over is None else parse_duration(fail_over) * 1000
+    if trace_url is not None:
+        check_trace_url(trace_url)
+        if output_format not in (Format.HTML, Format.CSV):
+            warn([f"--trace-url has no effect on --format {output_format}"])
     refuse_to_overwrite(output, [*sources, *(baseline or ())])
     with options.progress_line() as progress:
         analysis = analyze(
@@ -79,7 +93,7 @@ def command(
     result = analysis._result
     refuse_to_overwrite(output, [*result.sources, *(result.baseline.sources if result.baseline else ())])
     warn(result.warnings)
-    write_result(render_json(result) if output_format == Format.JSON else render_text(result, top), output)
+    write_result(_render(analysis, output_format, top, trace_url), output)
     if limit_ms is None:
         return
     if limit_ms < result.selection.min_gap_ns / 1e6:
@@ -88,3 +102,24 @@ def command(
         longest = format_ms(max(finding.max_ms or 0 for finding in failing))
         warn([f"{len(failing)} finding(s) have a gap longer than {fail_over}; the longest is {longest}"])
         raise typer.Exit(GAP_TOO_LONG)
+
+
+def _render(analysis: "Analysis", output_format: Format, top: int, trace_url: str | None) -> str:
+    """Each format is imported only when it is asked for."""
+    match output_format:
+        case Format.TEXT:
+            from otel_gap.report.text import render_text
+
+            return render_text(analysis._result, top)
+        case Format.JSON:
+            from otel_gap.report.json import render_json
+
+            return render_json(analysis._result)
+        case Format.CSV:
+            from otel_gap.report.csv import render_csv
+
+            return render_csv(analysis._result, trace_url)
+        case Format.HTML:
+            from otel_gap.report.html import render_report
+
+            return render_report(analysis._result, analysis._traces, trace_url)

@@ -1,0 +1,86 @@
+"""What every page shares: escaping, the security policy and the limit on size."""
+
+import base64
+import hashlib
+from collections.abc import Iterable
+from functools import cache
+from importlib.resources import files
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from otel_gap.durations import format_ms, format_time
+from otel_gap.report import plain_words, wording
+from otel_gap.report.terminal import printable
+
+_LONGEST_TEXT = 800
+
+
+class Budget:
+    """Bytes that the repeated parts of a page may take."""
+
+    def __init__(self, size: int) -> None:
+        self._left = size
+
+    def take(self, parts: Iterable[Markup]) -> list[Markup]:
+        """The first of the parts, as many as fit."""
+        taken = []
+        for part in parts:
+            if len(part) > self._left:
+                break
+            self._left -= len(part)
+            taken.append(part)
+        return taken
+
+
+def shortened(text: str, longest: int = _LONGEST_TEXT) -> str:
+    return printable(text if len(text) <= longest else f"{text[:longest]}\N{HORIZONTAL ELLIPSIS}")
+
+
+def render_part(template: str, **values: object) -> Markup:
+    """In ASCII, so that a page survives any pipe's encoding, and its length is its size."""
+    text = _environment().get_template(f"{template}.html").render(values)
+    return Markup(text.encode("ascii", "xmlcharrefreplace").decode())
+
+
+def render_page(template: str, **values: object) -> str:
+    style, script = _asset("report.css"), _asset("report.js")
+    policy = (
+        f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; img-src data:; "
+        "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+    )
+    return f"{render_part(template, style=style, script=script, policy=Markup(policy), **values)}\n"
+
+
+def _asset(name: str) -> Markup:
+    return Markup((files(__package__) / "templates" / name).read_text(encoding="ascii"))
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+def _as_shown(value: object) -> object:
+    return shortened(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        finalize=_as_shown,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "ms": format_ms,
+        "time": format_time,
+        "number": "{:,}".format,
+        "counted": wording.counted,
+        "percent": lambda share: "<1%" if 0 < share < 0.005 else f"{share:.0%}",
+    }
+    environment.globals |= {"wording": wording, "plain_words": plain_words}
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return environment

@@ -1,0 +1,129 @@
+"""Lays out the page's small charts. Across, all is in percent, so they stretch while their text does not."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from math import floor, isnan, log10
+
+import numpy as np
+
+from otel_gap.analysis.cliffs import Cliff
+from otel_gap.durations import format_ms, format_time
+from otel_gap.report.series import Series
+
+_NS_PER_DAY = 86_400 * 10**9
+
+
+@dataclass(frozen=True)
+class Mark:
+    place: float  # percent from the left; for a level, from the top
+    label: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Column:
+    left: float
+    height: float  # percent
+    label: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plot:
+    title: str
+    columns: list[Column]
+    column_width: float
+    ticks: list[Mark]
+    levels: list[Mark]
+    events: list[Mark]
+    dotted: bool  # a level that is measured, not an amount that adds up
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bar:
+    label: str
+    value: str
+    width: float
+    muted: bool
+
+
+def bars(*items: tuple[str, float, bool]) -> list[Bar]:
+    """From labels, milliseconds and whether each is only there for comparison."""
+    longest = max((ms for _, ms, _ in items), default=0) or 1
+    return [
+        Bar(
+            label=label,
+            value=format_ms(ms),
+            width=round(max(ms / longest * 100, 0.4) if ms else 0, 2),
+            muted=muted,
+        )
+        for label, ms, muted in items
+    ]
+
+
+def distribution_plot(series: Series) -> Plot:
+    scale = " (log scale)" if series.logarithmic else ""
+    return _plot(f"Number of gaps by length{scale}", series, format_ms, _count, whole_numbers=True)
+
+
+def course_plot(series: Series) -> Plot:
+    step = format_ms((series.edges[1] - series.edges[0]) / 1e6)
+    return _plot(f"Hidden time in each {step} of the export (UTC)", series, _clock(series), format_ms)
+
+
+def cliff_plots(cliff: Cliff, rate: Series, latency: Series) -> list[Plot]:
+    first, last = int(rate.edges[0]), int(rate.edges[-1])
+    events = [
+        Mark(round((moment - first) / (last - first) * 100, 2), label)
+        for moment, label in ((cliff.start_ns, "fell"), (cliff.end_ns, "came back"))
+        if moment
+    ]
+    return [
+        _plot("Finished calls a minute (UTC)", rate, _clock(rate), _count, events, whole_numbers=True),
+        _plot("Their median latency (UTC)", latency, _clock(rate), format_ms, events, dotted=True),
+    ]
+
+
+def _plot(
+    title: str,
+    series: Series,
+    across: Callable[[float], str],
+    up: Callable[[float], str],
+    events: Iterable[Mark] = (),
+    *,
+    whole_numbers: bool = False,
+    dotted: bool = False,
+) -> Plot:
+    edges, bins = series.edges.tolist(), len(series.values)
+    top = _round_top(float(np.nanmax([0, *series.values])), whole_numbers)
+    return Plot(
+        title=title,
+        columns=[
+            Column(
+                left=round(number / bins * 100, 2),
+                height=round(max(value / top * 100, 1.5), 1),
+                label=f"{across(edges[number])} to {across(edges[number + 1])}: {up(value)}",
+            )
+            for number, value in enumerate(series.values.tolist())
+            if not isnan(value) and (value or dotted)
+        ],
+        column_width=round(85 / bins, 2),
+        ticks=[Mark(place, across(edges[bins * place // 100])) for place in (0, 50, 100)],
+        levels=[Mark(0, up(top)), Mark(50, up(top / 2)), Mark(100, "0")],
+        events=list(events),
+        dotted=dotted,
+    )
+
+
+def _round_top(highest: float, whole_numbers: bool) -> float:
+    """A round figure, with a round half, that is no less than the highest."""
+    highest = max(highest, 2 if whole_numbers else 0.02)
+    unit = 10.0 ** floor(log10(highest))
+    return next(step * unit for step in (1, 2, 4, 6, 8, 10) if step * unit >= highest)
+
+
+def _count(value: float) -> str:
+    return f"{value:,.0f}"
+
+
+def _clock(series: Series) -> Callable[[float], str]:
+    shown = slice(5, 16) if series.edges[-1] - series.edges[0] > _NS_PER_DAY else slice(11, 19)
+    return lambda unix_ns: format_time(int(unix_ns))[shown]

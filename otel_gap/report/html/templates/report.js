@@ -1,0 +1,207 @@
+"use strict";
+// Other people's text reaches the page only through textContent and setAttribute.
+
+const SHORTEST_VIEW_MS = 0.05;
+const DEEPEST_INDENT = 16;
+const LEAST_DRAG_PX = 5;
+const KEYS = { "+": "in", "=": "in", "-": "out", 0: "all", ArrowLeft: "earlier", ArrowRight: "later" };
+
+function add(parent, tag, className, text = "") {
+  const child = parent.appendChild(document.createElement(tag));
+  child.className = className;
+  child.textContent = text;
+  return child;
+}
+
+// With as many digits as it takes to tell apart moments that lie `step` apart.
+function formatMs(ms, step = ms / 100) {
+  const [divisor, unit] = ms < 999.5 ? [1, "ms"] : ms < 120000 ? [1000, "s"] : [60000, "min"];
+  const digits = Math.ceil(-Math.log10(Math.max(step, 0.01) / divisor));
+  return `${(ms / divisor).toFixed(Math.max(digits, 0))} ${unit}`;
+}
+
+class Waterfall {
+  constructor(figure) {
+    const data = JSON.parse(figure.querySelector("script").textContent);
+    figure.append(document.getElementById("waterfall").content.cloneNode(true));
+    this.duration = Math.max(data.duration, SHORTEST_VIEW_MS);
+    this.list = figure.querySelector(".rows");
+    this.axis = figure.querySelector(".axis .track");
+    this.status = figure.querySelector("[role=status]");
+    this.bars = [];
+    this.rows = data.rows.map((row) => this.addRow(row));
+    this.show(0, this.duration);
+
+    this.current = this.rows.find((row) => row.classList.contains("own")) ?? this.rows[0];
+    this.current.tabIndex = 0;
+    this.list.scrollTop = this.current.offsetTop - this.list.clientHeight / 2;
+    for (const button of figure.querySelectorAll("[data-move]")) {
+      button.addEventListener("click", () => this.move(button.dataset.move));
+    }
+    figure.addEventListener("keydown", (event) => this.onKey(event));
+    this.list.addEventListener("mousedown", (event) => this.onPress(event));
+  }
+
+  addRow({ kind, depth = 0, name = "", service, remark, note, error, own, ms = 0, bars, critical = [] }) {
+    const row = add(this.list, "div", `row ${kind}`);
+    row.classList.toggle("own", Boolean(own));
+    row.classList.toggle("error", Boolean(error));
+    const shownName = kind === "gap" ? `Gap: ${name}` : name;
+    const label = add(row, "div", "name", shownName);
+    label.style.paddingLeft = `${Math.min(depth, DEEPEST_INDENT) * 10}px`;
+    for (const [className, text] of Object.entries({ service, remark, note })) {
+      if (text) add(label, "span", className, className === "remark" ? `(${text})` : text);
+    }
+    add(row, "div", "figure", formatMs(ms));
+
+    const track = add(row, "div", "track");
+    for (const [windows, shade] of [[bars, ""], [critical, "critical"]]) {
+      for (const [start, end] of windows) {
+        this.bars.push({ element: add(track, "i", `bar ${kind} ${shade}`), start, end });
+      }
+    }
+    const [start, end] = [bars[0][0], bars.at(-1)[1]];
+    const timing = `${formatMs(ms)} from ${formatMs(start)}`;
+    const path = critical.length && "on the critical path";
+    row.title = [shownName, service, remark, note, timing, path].filter(Boolean).join(", ");
+    row.setAttribute("role", "button");
+    row.setAttribute("aria-label", row.title);
+    row.tabIndex = -1;
+    const margin = (end - start) / 20;
+    row.addEventListener("click", () => {
+      this.focus(row);
+      if (!this.dragged) this.show(start - margin, end + margin);
+    });
+    return row;
+  }
+
+  show(from, to) {
+    this.width = Math.min(Math.max(to - from, SHORTEST_VIEW_MS), this.duration);
+    this.from = Math.min(Math.max((from + to - this.width) / 2, 0), this.duration - this.width);
+    const percent = (ms) => Math.min(Math.max(((ms - this.from) / this.width) * 100, -1), 101);
+    for (const { element, start, end } of this.bars) {
+      element.hidden = end < this.from || start > this.from + this.width + 0.001;
+      element.style.left = `min(${percent(start)}%, 100% - 3px)`;
+      element.style.width = `${percent(end) - percent(start)}%`;
+    }
+    const ticks = [0, 0.5, 1].map((share) => formatMs(this.from + share * this.width, this.width / 100));
+    this.axis.replaceChildren();
+    ticks.forEach((tick) => add(this.axis, "span", "", tick));
+    this.status.textContent = this.width < this.duration ? `Showing ${ticks[0]} to ${ticks[2]}` : "";
+  }
+
+  move(how) {
+    const [from, to] = {
+      in: [0.25, 0.75],
+      out: [-0.5, 1.5],
+      earlier: [-0.25, 0.75],
+      later: [0.25, 1.25],
+      all: [-1e15, 1e15],
+    }[how];
+    this.showShare(from, to);
+  }
+
+  showShare(from, to) {
+    this.show(this.from + from * this.width, this.from + to * this.width);
+  }
+
+  // One row at a time is a tab stop, so that Tab leaves a long trace at once.
+  focus(row) {
+    this.current.tabIndex = -1;
+    this.current = row;
+    row.tabIndex = 0;
+    row.focus();
+  }
+
+  onKey(event) {
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    const place = this.rows.indexOf(event.target);
+    const next = { ArrowUp: place - 1, ArrowDown: place + 1, Home: 0, End: this.rows.length - 1 }[event.key];
+    this.dragged = false;
+    if (event.key in KEYS) this.move(KEYS[event.key]);
+    else if (place >= 0 && next !== undefined) this.focus(this.rows[next] ?? event.target);
+    else if (place >= 0 && ["Enter", " "].includes(event.key)) event.target.click();
+    else return;
+    event.preventDefault();
+  }
+
+  onPress(press) {
+    this.dragged = false;
+    if (press.button || !press.target.closest(".track")) return;
+    const track = this.axis.getBoundingClientRect();
+    const selection = add(this.list, "div", "selection");
+    selection.style.height = `${this.list.scrollHeight}px`;
+    const ends = (event) => [Math.min(press.clientX, event.clientX), Math.max(press.clientX, event.clientX)];
+    const stretch = (event) => {
+      const [left, right] = ends(event);
+      selection.style.left = `${left - this.list.getBoundingClientRect().left}px`;
+      selection.style.width = `${Math.min(right, track.right) - left}px`;
+    };
+    const release = (event) => {
+      removeEventListener("mousemove", stretch);
+      selection.remove();
+      const [left, right] = ends(event);
+      this.dragged = right - left >= LEAST_DRAG_PX;
+      if (this.dragged) this.showShare(...[left, right].map((x) => (x - track.left) / track.width));
+    };
+    addEventListener("mousemove", stretch);
+    addEventListener("mouseup", release, { once: true });
+  }
+}
+
+function setUpOpening(findings) {
+  const draw = (finding) => {
+    for (const figure of finding.open ? finding.querySelectorAll(".waterfall:not(:has(.rows))") : []) {
+      new Waterfall(figure);
+    }
+  };
+  const open = (hash) => {
+    const finding = findings.find((each) => `#${each.id}` === hash);
+    if (finding) Object.assign(finding, { hidden: false, open: true });
+  };
+  for (const finding of findings) finding.addEventListener("toggle", () => draw(finding));
+  for (const link of document.querySelectorAll("a[href^='#']")) {
+    link.addEventListener("click", () => open(link.hash));
+  }
+  open(location.hash);
+  findings.forEach(draw);
+}
+
+function setUpFilter(findings) {
+  const [words, cause, shown] = ["filter", "cause", "shown"].map((id) => document.getElementById(id));
+  const texts = findings.map((finding) =>
+    Array.from(finding.querySelectorAll(".cause, .site, .id"), (part) => part.textContent).join(" ").toLowerCase(),
+  );
+  const apply = () => {
+    const wanted = words.value.toLowerCase().split(/\s+/);
+    findings.forEach((finding, number) => {
+      const hasCause = !cause.value || finding.dataset.cause === cause.value;
+      finding.hidden = !(hasCause && wanted.every((word) => texts[number].includes(word)));
+    });
+    shown.textContent = `${findings.filter((finding) => !finding.hidden).length} of ${findings.length} shown`;
+  };
+  words.addEventListener("input", apply);
+  cause.addEventListener("input", apply);
+  apply();
+}
+
+function setUpSorting(findings) {
+  const buttons = document.querySelectorAll("[data-sort]");
+  for (const button of buttons) {
+    button.addEventListener("click", () => {
+      const { sort: key, order } = button.dataset;
+      const descending = order ? order === "ascending" : button.classList.contains("figure");
+      for (const each of buttons) {
+        delete each.dataset.order;
+        each.setAttribute("aria-pressed", each === button);
+      }
+      button.dataset.order = descending ? "descending" : "ascending";
+      const compare = ["cause", "site"].includes(key) ? (a, b) => a.localeCompare(b) : (a, b) => a - b;
+      const sorted = [...findings].sort((a, b) => compare(a.dataset[key], b.dataset[key]) * (descending ? -1 : 1));
+      document.getElementById("ranked").append(...sorted);
+    });
+  }
+}
+
+const findings = Array.from(document.querySelectorAll(".finding"));
+if (findings.length) [setUpOpening, setUpFilter, setUpSorting].forEach((setUp) => setUp(findings));

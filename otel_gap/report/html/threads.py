@@ -1,0 +1,32 @@
+"""The page for a diagnosis of thread dumps."""
+
+from otel_gap.report.html.chain import lay_out
+from otel_gap.report.html.page import Budget, render_page, render_part
+from otel_gap.threads.result import Diagnosis
+from otel_gap.threads.wording import headline
+
+_STALL_BYTES = 2_000_000
+_MOST_STALLS = 50
+
+
+def render_diagnosis(diagnosis: Diagnosis) -> str:
+    stalls = (
+        render_part(
+            "stall",
+            title=headline(stall),
+            chain=lay_out([vars(link) for link in stall.chain], stall.root),
+            advice=stall.advice,
+            root=stall.root,
+            stack=stall.stack,
+            lasted_ms=None,
+            traces=[],
+        )
+        for stall in diagnosis.stalls[:_MOST_STALLS]
+    )
+    return render_page(
+        "threads",
+        answer=headline(diagnosis.stalls[0]) if diagnosis.stalls else "No stall in these threads.",
+        warnings=diagnosis.warnings,
+        diagnosis=diagnosis,
+        stalls=Budget(_STALL_BYTES).take(stalls),
+    )

@@ -1,0 +1,60 @@
+"""Causes in words that a newcomer knows, and the answer that opens a page. All plain, unescaped text."""
+
+from otel_gap.analysis.baseline import NEW, WORSE
+from otel_gap.analysis.findings import Finding
+from otel_gap.analysis.result import Result
+from otel_gap.conventions import Cause, Phase
+from otel_gap.durations import format_ms
+from otel_gap.report import wording
+
+# Each continues "The time went ...".
+CAUSES: dict[str, str] = {
+    Cause.KAFKA_WAIT: "waiting for a Kafka producer",
+    Cause.MESSAGING_WAIT: "waiting for a message to be sent",
+    Cause.BROKER_QUEUE: "with its messages waiting for a consumer",
+    Cause.TRANSIT: "on the network or in the called service's queue",
+    Cause.ASYNC_CHILD: "on work that outlived the step that started it",
+    Cause.GC: "in garbage collection",
+    Cause.CPU: "computing",
+    Cause.GIL: "waiting for other threads to release the interpreter",
+    Cause.SLEEP: "asleep",
+    Cause.LOCK: "waiting for a lock, a semaphore or a pooled connection",
+    Cause.IO: "waiting for a socket, a file or a subprocess",
+    Cause.FUTURE: "waiting for another thread's or task's result",
+    Cause.POOL_QUEUE: "waiting for a free worker in a pool",
+    Cause.EVENT_LOOP: "behind another task that blocked the event loop",
+    Cause.MISSING_SPANS: "in spans that were dropped or never ended",
+    Cause.UNKNOWN: "on something that the traces do not show",
+}
+
+PHASES: dict[str, str] = {
+    Phase.METADATA: "finding the topic",
+    Phase.BUFFER: "waiting for buffer room",
+    Phase.QUEUE: "in the producer",
+    Phase.IN_FLIGHT: "waiting for the ack",
+    Phase.RETRY: "failed attempts",
+    Phase.THROTTLE: "held by a quota",
+    Phase.CALLBACK: "your callbacks",
+}
+
+
+def answer(result: Result) -> str:
+    """The one thing to know: a stall before a cliff, and a cliff before a gap."""
+    if result.stalls:
+        stall = result.stalls[0]
+        behind = f"{wording.counted(stall.blocked, 'thread')} behind" if stall.blocked else "stuck in"
+        return f'{stall.service} stalled: {behind} "{stall.root or "a thread"}".'
+    if result.cliffs:
+        cliff = result.cliffs[0]
+        return f'"{cliff.span}" of {cliff.service} all but stopped, though its latency did not show it.'
+    if result.baseline:
+        if grown := next((finding for finding in result.findings if finding.change in (NEW, WORSE)), None):
+            return f"{str(grown.change).capitalize()} since the baseline: {_spent(grown)}."
+        return "No gap is new or worse since the baseline."
+    return f"{_spent(result.findings[0])}." if result.findings else wording.headline(result)
+
+
+def _spent(finding: Finding) -> str:
+    in_all = f", in {finding.count:,} gaps" if finding.count > 1 else ""
+    spent = f"spent {format_ms(finding.total_ms)} {CAUSES[finding.cause]}"
+    return f'"{finding.span}" of {finding.service} {spent}{in_all}'
