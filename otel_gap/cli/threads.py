@@ -14,6 +14,7 @@ from otel_gap.errors import InputError
 class Format(StrEnum):
     TEXT = "text"
     JSON = "json"
+    HTML = "html"
 
 
 def command(
@@ -45,5 +46,9 @@ def command(
     refuse_to_overwrite(output, dumps or ())
     diagnosis = diagnose(capture(pid, parse_duration(interval))) if pid else diagnose_files(dumps or ())
     warn(diagnosis.warnings)
-    render = {Format.TEXT: render_text, Format.JSON: render_json}[output_format]
-    write_result(render(diagnosis), output)
+    if output_format is Format.HTML:
+        from otel_gap.report.html import render_diagnosis
+
+        write_result(render_diagnosis(diagnosis), output)
+    else:
+        write_result((render_json if output_format is Format.JSON else render_text)(diagnosis), output)

@@ -16,11 +16,7 @@ _MOST_GROUPS = 5
 
 
 def render_json(diagnosis: Diagnosis) -> str:
-    # `asdict` copies every string of every stack, which a large dump feels.
-    document = {"schema": SCHEMA, **vars(diagnosis)}
-    document["stalls"] = [asdict(stall) for stall in diagnosis.stalls]
-    document["groups"] = [vars(group) for group in diagnosis.groups]
-    return json.dumps(document, indent=2) + "\n"
+    return json.dumps({"schema": SCHEMA, **asdict(diagnosis)}, indent=2) + "\n"
 
 
 def render_text(diagnosis: Diagnosis) -> str:

@@ -33,11 +33,11 @@ def advise(knot: Knot, starved: Pool | None) -> str:
     on = root.wait.on if root.wait else None
     if on in (On.SEMAPHORE, On.LATCH) and _passes(root, _BULK_PROCESSOR):
         return (
-            "Elasticsearch's BulkProcessor waits for a bulk request to finish. Before 7.6 its flush timer "
-            "and its retries share one scheduler thread, so a retry never runs while the timer waits. Use a "
-            "client with separate flush and retry schedulers (7.6 or later), or no retries "
-            "(BackoffPolicy.noBackoff()) with failures sent elsewhere. If you have either, check that the "
-            "cluster answers."
+            "Elasticsearch's (or OpenSearch's) BulkProcessor waits for a bulk request to finish. Before 7.6 "
+            "its flush timer and its retries share one scheduler thread, so a retry never runs while the "
+            "timer waits. Use a client with separate flush and retry schedulers (7.6 or later), or no "
+            "retries (BackoffPolicy.noBackoff()) with failures sent elsewhere. If you have either, check "
+            "that the cluster answers."
         )
     if knot.cycle:
         return _for_cycle(knot.cycle)

@@ -153,7 +153,7 @@ def _pool_link(pool: Pool, knot: Knot, snapshot: Snapshot) -> Link:
     holder = (knot.root if knot.root.id in pool.workers else snapshot.threads[pool.workers[0]]).name
     workers = f"its only worker is {holder}" if size == 1 else f"none of its {size:,} workers is free"
     # The cycle is closed only when the awaited work is seen in the queue, and no worker can ever come free.
-    proven = all(thread.wait and thread.wait.queued_on == thread.pool for thread in knot.core)
+    proven = all(each.pool and each.wait and each.wait.queued_on == each.pool for each in knot.core)
     proven = proven and set(pool.workers) <= {thread.id for thread in knot.members}
     if pool.queued is None:
         text = f"if the work that would end this wait is queued on {pool.name}, it cannot start: {workers}"

@@ -2,16 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from heapq import nsmallest
 from itertools import takewhile
 
 from otel_gap.threads.diagnosis import describe, severity, starved_pool
-from otel_gap.threads.graph import Knot, find_knots, merge_alike
+from otel_gap.threads.graph import Knot, find_knots, merge_alike, semaphore_of
 from otel_gap.threads.model import On, Snapshot, Thread
 from otel_gap.threads.readers.files import read_file
 from otel_gap.threads.result import Diagnosis, Group, Stall
 
 _CROWD = 3  # in a single dump, fewer than this behind a running thread are a moment's contention
 _NAMES_SHOWN = 3
+_MOST_GROUPS = 100
 
 
 def diagnose_files(names: Iterable[str]) -> Diagnosis:
@@ -83,13 +85,18 @@ def _candidates(snapshot: Snapshot) -> list[Knot]:
     # With nobody behind them, only two kinds of wait are worth a word: for a lock whose holder is
     # not in the dump, and of a whole pool for work that may be its own.
     alone = [knot for knot in knots if knot.root.id not in roots and knot.root.wait]
-    for knot in merge_alike(alone):
+    on_semaphore = {key: knot for knot in found if (key := semaphore_of(knot.root))}
+    for knot in merge_alike(alone, snapshot):
         wait, pool = knot.root.wait, starved_pool(knot, snapshot)
         assert wait
+        if wait.semaphore in on_semaphore:
+            on_semaphore[wait.semaphore].peers += knot.core
+            continue
         if wait.on is On.LOCK:
             found.append(knot)
             continue
-        whole_pool = pool and knot.root.pool not in pools and len(knot.core) == len(pool.workers)
+        core = {thread.id for thread in knot.core}
+        whole_pool = pool and knot.root.pool not in pools and core.issuperset(pool.workers)
         # A lone worker on a latch or a semaphore is how many services wait for their shutdown.
         gated = knot.peers and wait.on in (On.SEMAPHORE, On.LATCH) and not wait.timed
         if whole_pool and (wait.on is On.FUTURE or gated):
@@ -141,16 +148,16 @@ def _groups(threads: Iterable[Thread]) -> tuple[Group, ...]:
     for thread in threads:
         if thread.stack:
             alike[thread.stack, _state(thread)].append(thread.name)
-    groups = [
+    largest = nsmallest(_MOST_GROUPS, alike.items(), key=lambda group: (-len(group[1]), min(group[1])))
+    return tuple(
         Group(
             count=len(names),
             names=tuple(sorted(names)[:_NAMES_SHOWN]),
             state=state,
             stack=tuple(map(str, stack)),
         )
-        for (stack, state), names in alike.items()
-    ]
-    return tuple(sorted(groups, key=lambda group: (-group.count, group.names)))
+        for (stack, state), names in largest
+    )
 
 
 def _state(thread: Thread) -> str:

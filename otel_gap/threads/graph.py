@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from math import inf
 
 from otel_gap.threads.model import Snapshot, Thread
 
@@ -68,17 +69,27 @@ def _cycles(snapshot: Snapshot) -> Iterable[list[Thread]]:
             yield cycle[first:] + cycle[:first]
 
 
-def merge_alike(knots: Iterable[Knot]) -> list[Knot]:
-    """One knot for all whose roots are stuck at one place, such as 124 threads on one dead socket."""
-    alike = defaultdict(list)
+def merge_alike(knots: Iterable[Knot], snapshot: Snapshot) -> list[Knot]:
+    """One knot for all whose roots wait for one semaphore or at one place, such as a dead socket."""
+
+    def rank(knot: Knot) -> tuple[int, float, tuple[str, str]]:
+        pool = snapshot.pools.get(knot.root.pool or "")  # the smallest pool is the likeliest to starve
+        return -len(knot.behind), len(pool.workers) if pool else inf, by_name(knot.root)
+
+    alike: dict[object, list[Knot]] = defaultdict(list)
     merged = []
     for knot in knots:
         if knot.cycle:
             merged.append(knot)
         else:
-            alike[knot.root.stack, knot.root.pool].append(knot)
+            alike[semaphore_of(knot.root) or (knot.root.stack, knot.root.pool)].append(knot)
     for group in alike.values():
-        group.sort(key=lambda knot: (-len(knot.behind), by_name(knot.root)))
+        first, *others = sorted(group, key=rank)
         behind = [thread for knot in group for thread in knot.behind]
-        merged.append(Knot(group[0].root, behind=behind, peers=[knot.root for knot in group[1:]]))
+        peers = [*first.peers, *(thread for knot in others for thread in knot.core)]
+        merged.append(Knot(first.root, behind=behind, peers=peers))
     return merged
+
+
+def semaphore_of(thread: Thread) -> str | None:
+    return thread.wait.semaphore if thread.wait else None

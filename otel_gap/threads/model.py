@@ -41,6 +41,7 @@ class Wait:
     proven: bool = True  # that it is this owner
     timed: bool = False
     queued_on: str | None = None  # the pool in whose queue the awaited work lies
+    semaphore: str | None = None  # the same for all that wait on one semaphore
 
 
 @dataclass(slots=True)

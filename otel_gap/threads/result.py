@@ -57,5 +57,5 @@ class Diagnosis:
     dumps: int
     stalls: tuple[Stall, ...]  # worst first
     busy: tuple[str, ...]  # threads that look like roots in the last dump, but moved since the one before
-    groups: tuple[Group, ...]  # largest first
+    groups: tuple[Group, ...]  # the hundred largest, largest first
     warnings: tuple[str, ...]

@@ -32,7 +32,7 @@ def find_stalls(snapshot: Snapshot, suspects: Mapping[str, Suspect]) -> list[Fin
             own_frame(knot.root.stack),
             [suspects[thread.id] for thread in knot.members if thread.id in suspects],
         )
-        for knot in merge_alike(knots)
+        for knot in merge_alike(knots, snapshot)
     ]
     return sorted(findings, key=lambda finding: severity(finding.stall))
 

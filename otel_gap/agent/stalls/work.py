@@ -48,12 +48,14 @@ class Work:
             self._add_pool(str(key), crew)
 
     def link(self, actor: Actor) -> None:
-        """Names the owner of the actor's wait, if it is for a future, a thread or a Kafka producer."""
+        """Says which semaphore the actor waits for, or who owns its future, thread or Kafka send."""
         wait, frame = actor.thread.wait, actor.parked_in
-        if not wait or not frame or wait.on not in (On.FUTURE, On.THREAD, On.KAFKA):
+        if not wait or not frame or wait.on not in (On.FUTURE, On.THREAD, On.KAFKA, On.SEMAPHORE):
             return
         awaited = local(frame, "self")
-        if wait.on is On.THREAD and type(ident := attribute(awaited, "_ident")) is int:
+        if wait.on is On.SEMAPHORE:
+            actor.thread.wait = replace(wait, semaphore=str(id(awaited)))
+        elif wait.on is On.THREAD and type(ident := attribute(awaited, "_ident")) is int:
             actor.thread.wait = replace(wait, owner=thread_key(ident))
         elif wait.on is On.KAFKA:
             # A sender that is in no callback is doing its job, and the wait is for the broker.

@@ -5,7 +5,6 @@ import json
 import re
 import sys
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 
 from otel_gap.errors import InputError
@@ -41,7 +40,7 @@ def read_text(text: str, name: str, folder: Path) -> list[Snapshot]:
     """`folder` is where a Python dump's source files may be."""
     snapshots = read_py_spy_json(text, folder) if text.lstrip().startswith("[") else []
     if not snapshots:
-        lines = list(_lines(text))
+        lines = _lines(text)
         snapshots = read_jvm(lines) or read_faulthandler(lines, folder) or read_py_spy(lines, folder)
     if not snapshots:
         raise InputError(
@@ -53,20 +52,18 @@ def read_text(text: str, name: str, folder: Path) -> list[Snapshot]:
     return snapshots
 
 
-def _lines(text: str) -> Iterator[str]:
-    text = _COLOUR.sub("", text).replace("\xa0", " ")
-    for line in text.splitlines():
-        if line.startswith('{"') and (message := _log_message(line)) is not None:
-            yield from (part[:_LONGEST_LINE].rstrip() for part in message.splitlines() or [""])
-        else:
-            # Syslog spells a tab out.
-            yield line[:_LONGEST_LINE].replace("#011", "\t").rstrip()
+def _lines(text: str) -> list[str]:
+    if text.startswith('{"') or '\n{"' in text:
+        text = "\n".join(map(_log_message, text.split("\n")))
+    # Syslog spells a tab out, and a web page makes spaces unbreakable.
+    text = _COLOUR.sub("", text).replace("#011", "\t").replace("\xa0", " ")
+    return [line[:_LONGEST_LINE].rstrip() for line in text.splitlines()]
 
 
-def _log_message(line: str) -> str | None:
-    """The text in a record of a JSON log, such as Docker's."""
+def _log_message(line: str) -> str:
+    """The text in a record of a JSON log, such as Docker's; any other line as it is."""
     try:
-        record = json.loads(line)
+        record = json.loads(line) if line.startswith('{"') else {}
     except (ValueError, RecursionError):
-        return None
-    return next((record[key] for key in _LOG_FIELDS if isinstance(record.get(key), str)), None)
+        return line
+    return next((record[key] for key in _LOG_FIELDS if isinstance(record.get(key), str)), line)

@@ -8,8 +8,10 @@ from otel_gap.threads.model import Frame, Snapshot
 from otel_gap.threads.readers.jvm_waits import JavaThread, Lock, resolve
 
 # A log may put anything before a line, so none of these is anchored at the start.
+# ThreadMXBean's `Id=` format is not taken for a dump, since its locks would go unread.
 _HEADER = re.compile(
-    r'"(?P<name>.*)" +(?P<details>(?:#\d+ )?(?:\[\d+\] )?(?:daemon )?(?:os_)?prio=-?\d+ [^"]*|tid=0x[^"]*)'
+    r'"(?P<name>.*)" +(?P<details>(?:#\d+ )?(?:\[\d+\] )?(?:daemon )?'
+    r'(?:os_)?prio=-?\d+ (?!Id=)[^"]*|tid=0x[^"]*)'
 )
 _DETAIL = re.compile(r"\b(tid|nid|cpu|elapsed)=(0x[0-9a-fA-F]+|\d+(?:[.,]\d+)?)")
 _FRAME = re.compile(r"at ([^\s(]+)\(([^()]*)\)")
@@ -22,6 +24,7 @@ _TIME = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)\s*$")
 _CLASS_INIT = "- waiting on the Class initialization monitor for "
 _CYCLE_WAIT = re.compile(r"waiting for ownable synchronizer (0x[0-9a-fA-F]+)")
 _CYCLE_OWNER = re.compile(r'which is held by "(.*)"')
+_EXCEPTION = re.compile(r"\w(Exception|Error)(:|$)")
 _ENDS = ("JNI global ref", "Java-level deadlock", "Java stack information for")
 _FIXTURES = ("VM Thread", "Reference Handler")  # live as long as the process
 
@@ -40,8 +43,11 @@ def read_jvm(lines: Iterable[str]) -> list[Snapshot]:
     dumps = [_Dump()]
     thread: JavaThread | None = None
     frames: dict[str, Frame | None] = {}  # most lines of a large dump repeat
-    previous = contested = prefix = ""
+    previous = contested = ""
     for line in lines:
+        if (frame := frames.get(line)) and thread and thread.takes_frames:
+            thread.frames.append(frame)
+            continue
         dump = dumps[-1]
         if (start := _frame_start(line)) >= 0:
             if thread and thread.takes_frames:
@@ -49,12 +55,12 @@ def read_jvm(lines: Iterable[str]) -> list[Snapshot]:
                 if text not in frames:
                     frames[text] = _frame(text)
                 if frame := frames[text]:
+                    frames[line] = frame
                     thread.frames.append(frame)
                 continue
             if '"' not in line:
                 continue
         if '"' in line and ("prio=" in line or "tid=" in line) and (header := _HEADER.search(line)):
-            prefix = line[: header.start()]
             thread = _thread(header)
             if thread.id in dump.threads and "tid=" in line:  # the next dump, cut of its first line
                 dumps.append(dump := _Dump())
@@ -68,7 +74,7 @@ def read_jvm(lines: Iterable[str]) -> list[Snapshot]:
         elif any(end in line for end in _ENDS):
             dump.complete, thread = True, None
         elif thread:
-            dump.lists_synchronizers |= _read_detail(line, thread, prefix)
+            dump.lists_synchronizers |= _read_detail(line, thread)
         elif match := _CYCLE_WAIT.search(line):
             contested = match[1]
         elif (match := _CYCLE_OWNER.search(line)) and contested:
@@ -105,7 +111,7 @@ def _thread(header: re.Match[str]) -> JavaThread:
     return JavaThread(identity, header["name"], cpu_ms=number("cpu"), age_s=number("elapsed"))
 
 
-def _read_detail(line: str, thread: JavaThread, prefix: str) -> bool:
+def _read_detail(line: str, thread: JavaThread) -> bool:
     """Takes in a line below a thread's header. True if it shows that the dump lists synchronizers."""
     if match := _LOCK.search(line):
         lock = Lock(match[2] if match[2].startswith("0x") else None, match[3] or "")
@@ -120,12 +126,8 @@ def _read_detail(line: str, thread: JavaThread, prefix: str) -> bool:
     elif "Locked ownable synchronizers" in line:
         thread.takes_frames = False
         return True
-    elif (
-        thread.frames
-        and len(line.strip()) <= len(prefix.strip())
-        and not any(map(str.isalpha, line[len(prefix) :]))
-    ):
-        thread.takes_frames = bool(line.strip()) and not prefix  # an exception in the log may come next
+    elif _EXCEPTION.search(line):  # the log goes on, and this has frames too
+        thread.takes_frames = False
     return False
 
 

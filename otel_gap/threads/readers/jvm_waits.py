@@ -158,7 +158,7 @@ def _wait(java: JavaThread, reading: _Reading, owners: dict[str | None, str]) ->
             return Wait(On.LOCK, f"a {name}", owners.get(lock.address), timed=timed)
         # The object says more than the frames when it is a semaphore, latch or future itself.
         if wait := next((wait for pattern, wait in _PARKED_IN[1:5] if pattern.search(lock.type)), None):
-            return replace(wait, timed=timed)
+            return replace(wait, timed=timed, semaphore=lock.address if wait.on is On.SEMAPHORE else None)
     return replace(reading.wait, timed=True) if reading.wait and timed else reading.wait
 
 
