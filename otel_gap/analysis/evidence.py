@@ -11,6 +11,7 @@ from otel_gap.analysis.columns import Labels, detail, nullable, numbers, take
 from otel_gap.analysis.forest import Forest
 from otel_gap.analysis.gaps import Stretches
 from otel_gap.conventions import Basis, Cause, Phase
+from otel_gap.span_table import Kind
 
 CAUSES = list(Cause)
 BASES = list(Basis)
@@ -57,6 +58,18 @@ class Evidence:
         end = np.maximum(np.minimum(forest.end[self.rows], forest.end[self.owner]), start)
         seen = union_length(self.owner, start, end, forest.size)
         return (seen > 0) & ((seen >= min_ns) | (seen >= forest.duration - seen))
+
+    def waits_after_send(self, min_ns: int) -> Stretches:
+        """A `get()` that is called outside any span has only the ended `send` span to lie under."""
+        forest = self.forest
+        late = self.rows[
+            forest.is_a(Kind.PRODUCER)[self.owner]
+            & (forest.start[self.rows] >= forest.end[self.owner])
+            & (forest.duration[self.rows] >= min_ns)
+        ]
+        late = late[best_of_each(forest.parent[late], forest.duration[late])]
+        none = np.full(len(late), -1)
+        return Stretches(forest.parent[late], forest.start[late], forest.end[late], none, none)
 
     def testify(self, stretches: Stretches) -> Testimony:
         size, unknown = len(stretches), CAUSES.index(Cause.UNKNOWN)

@@ -59,6 +59,12 @@ class Stretches:
     def take(self, rows: Ints | Bools) -> Self:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
+    def merged(self, other: Self) -> Self:
+        both = type(self)(
+            *(np.concatenate([getattr(self, f.name), getattr(other, f.name)]) for f in fields(self))
+        )
+        return both.take(sort_by(both.owner, both.start))
+
     def overlaps(self, owner: Ints, start: Ints, end: Ints) -> tuple[Ints, Ints, Ints, Ints]:
         """Where intervals meet their owners' stretches: interval, stretch, and the shared start and end."""
         first = count_before(self.owner, self.end, owner, start, inclusive=True)

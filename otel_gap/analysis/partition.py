@@ -43,6 +43,7 @@ def analyze_partition(spans: pa.Table, selection: Selection, links: pa.Table | N
     min_ns = max(selection.min_gap_ns, 1)
     evidence = Evidence(forest)
     stretches = find_stretches(forest, min_ns, evidence.telling_owners(min_ns))
+    stretches = stretches.merged(evidence.waits_after_send(min_ns))
     testimony = evidence.testify(stretches)
     # Only the spans above a gap, and their siblings, bear on what it costs.
     above_gap = with_ancestors(forest.parent, stretches.owner)
@@ -62,8 +63,8 @@ def analyze_partition(spans: pa.Table, selection: Selection, links: pa.Table | N
     gaps, stretches = gaps.filter(kept), stretches.take(kept[: len(stretches)])
 
     depth = depths(np.where(above_gap, forest.parent, -1))[stretches.owner]
-    within_reach = np.flatnonzero(depth <= DEEPEST)
-    forest.notices[Notice.TOO_DEEP] = len(stretches) - len(within_reach)
+    forest.notices[Notice.TOO_DEEP] = int((depth > DEEPEST).sum())
+    within_reach = np.flatnonzero((depth <= DEEPEST) & (stretches.start < forest.end[stretches.owner]))
     stretches = stretches.take(within_reach)
     site, gap_of_site = site_codes(gaps)
     saving_site, saving_span, saved = savings(

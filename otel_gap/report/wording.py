@@ -52,7 +52,7 @@ def where(finding: Finding) -> str:
         case Position.HANDOFF:
             return f"between this send and {before} in {finding.peer}"
         case Position.WHOLE:
-            return "the whole span, which has no children"
+            return "in this span, which has no children"
         case Position.LEADING:
             place = f"at the start, before {before}"
         case Position.TRAILING:

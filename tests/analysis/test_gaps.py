@@ -149,6 +149,12 @@ class TestEvidence:
             ("whole", "kafka-wait", 798)
         ]
 
+    def test_a_wait_with_no_caller_is_a_gap_of_its_send(self):
+        result = result_of(trace(send(0, 1, evidence("kafka-wait", 5, 4005))))
+        [finding] = result.findings
+        assert (finding.span, finding.basis, finding.total_ms) == ("orders send", "measured", 4000)
+        assert result.endpoints[0].hidden_ms == 0
+
     def test_a_moments_wait_does_not_make_a_long_span_a_gap(self):
         assert gaps_of(span("compute", 0, 5000, evidence("kafka-wait", 10, 12))) == []
 
