@@ -22,9 +22,14 @@ from otel_gap.sources.spool import Spool
 if TYPE_CHECKING:
     import pandas as pd
 
+    from otel_gap.report.charts import Chart
+
 
 class Analysis:
-    """What an export hides. Each table is a pandas DataFrame, made when it is first used."""
+    """What an export hides.
+
+    Each table is a pandas DataFrame, made when it is first used. Each `plot_` method returns an Altair chart.
+    """
 
     def __init__(self, result: Result, spool: Spool) -> None:
         self._result = result
@@ -67,6 +72,47 @@ class Analysis:
     @property
     def warnings(self) -> list[str]:
         return self._result.warnings
+
+    def plot_findings(self) -> "Chart":
+        """The hidden time of the first ten findings."""
+        from otel_gap.report.charts import findings_chart
+
+        return findings_chart(self._result)
+
+    def plot_trace(self, trace_id: str | None = None) -> "Chart":
+        """A trace's waterfall; by default, that with the longest gap."""
+        from otel_gap.report.charts import waterfall_chart
+
+        return waterfall_chart(self._trace(trace_id))
+
+    def plot_latency(self, finding: int | None = None) -> "Chart":
+        """Reported against true latency, for a row of `findings`; by default the first with both."""
+        from otel_gap.report.charts import latency_chart
+
+        return latency_chart(self._result, finding)
+
+    def plot_gc(self) -> "Chart":
+        """For each of the first ten findings, how many gaps were or were not a garbage collection."""
+        from otel_gap.report.charts import gc_chart
+
+        return gc_chart(self._result)
+
+    def plot_kafka_phases(self) -> "Chart":
+        """The Kafka waits that the agent timed, split into their phases."""
+        from otel_gap.report.charts import phases_chart
+
+        return phases_chart(self._result)
+
+    def plot_baseline(self) -> "Chart":
+        """The findings that changed most since the baseline."""
+        from otel_gap.report.charts import baseline_chart
+
+        return baseline_chart(self._result)
+
+    def _repr_html_(self) -> str:
+        from otel_gap.report.html import render_summary
+
+        return render_summary(self._result)
 
     def __str__(self) -> str:
         return render_text(self._result)

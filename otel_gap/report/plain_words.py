@@ -3,11 +3,13 @@
 from otel_gap.analysis.baseline import NEW, WORSE
 from otel_gap.analysis.findings import Finding
 from otel_gap.analysis.result import Result
-from otel_gap.conventions import Cause, Phase
+from otel_gap.conventions import Basis, Cause, Phase
 from otel_gap.durations import format_ms
 from otel_gap.report import wording
+from otel_gap.report.terminal import printable
+from otel_gap.threads.result import Diagnosis, Kind
 
-# Each continues "The time went ...".
+# Each continues "It lost 4 s, ...".
 CAUSES: dict[str, str] = {
     Cause.KAFKA_WAIT: "waiting for a Kafka producer",
     Cause.MESSAGING_WAIT: "waiting for a message to be sent",
@@ -38,6 +40,25 @@ PHASES: dict[str, str] = {
 }
 
 
+_STALLS = {
+    Kind.DEADLOCK: "There is a deadlock",
+    Kind.POOL_STARVATION: "A thread pool seems to wait for work that is queued on itself",
+    Kind.BLOCKED: "A thread seems to be stuck",
+}
+
+
+def shortened(text: str, longest: int) -> str:
+    return printable(text if len(text) <= longest else f"{text[:longest]}\N{HORIZONTAL ELLIPSIS}")
+
+
+def threads_answer(diagnosis: Diagnosis) -> str:
+    if not diagnosis.stalls:
+        return "No stall in these threads."
+    stall = diagnosis.stalls[0]
+    behind = f", with {wording.counted(stall.blocked, 'thread')} held up" if stall.blocked else ""
+    return f"{_STALLS[stall.kind]}{behind}."
+
+
 def answer(result: Result) -> str:
     """The one thing to know: a stall before a cliff, and a cliff before a gap."""
     if result.stalls:
@@ -55,6 +76,6 @@ def answer(result: Result) -> str:
 
 
 def _spent(finding: Finding) -> str:
-    in_all = f", in {finding.count:,} gaps" if finding.count > 1 else ""
-    spent = f"spent {format_ms(finding.total_ms)} {CAUSES[finding.cause]}"
-    return f'"{finding.span}" of {finding.service} {spent}{in_all}'
+    in_all = f" in {finding.count:,} gaps" if finding.count > 1 else ""
+    how = f"{'probably ' if finding.basis == Basis.INFERRED else ''}{CAUSES[finding.cause]}"
+    return f'"{finding.span}" of {finding.service} lost {format_ms(finding.total_ms)}{in_all}, {how}'

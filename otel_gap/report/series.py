@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 from otel_gap.analysis.arrays import NS_PER_MS, Floats, members
 from otel_gap.analysis.cliffs import Cliff
 from otel_gap.analysis.columns import Labels, to_numpy
+from otel_gap.analysis.findings import Finding
 from otel_gap.analysis.result import Result
 
 _LENGTH_BINS = 24
 _TIME_BINS = 60
+_MOST_CHANGES = 6
 _WIDE = 20  # the ratio of longest to shortest from which bins grow in step with length
 _STRAYS = 0.001  # the share of calls, at either end, that a wrong clock may have put far away
 _NS_PER_MINUTE = 60 * 10**9
@@ -29,6 +31,12 @@ class Series:
 
 def gaps_of(result: Result, finding: int) -> pa.Table:
     return result.gaps.filter(pc.equal(result.gaps["finding"], finding))
+
+
+def largest_changes(result: Result) -> list[tuple[int, Finding]]:
+    """The findings that moved most since the baseline, either way, with their numbers."""
+    moved = sorted(enumerate(result.findings), key=lambda ranked: -abs(ranked[1].growth_ms or 0))
+    return sorted(moved[:_MOST_CHANGES], key=lambda ranked: ranked[0])
 
 
 def distribution(gaps: pa.Table) -> Series:

@@ -1,6 +1,6 @@
 """Reports as one HTML file that loads nothing from anywhere."""
 
-from otel_gap.report.html.analysis import render_report
+from otel_gap.report.html.analysis import render_report, render_summary
 from otel_gap.report.html.threads import render_diagnosis
 
-__all__ = ["render_diagnosis", "render_report"]
+__all__ = ["render_diagnosis", "render_report", "render_summary"]

@@ -14,16 +14,16 @@ from otel_gap.analysis.result import Result
 from otel_gap.report import plain_words, series, wording
 from otel_gap.report.html import plots
 from otel_gap.report.html.chain import lay_out
-from otel_gap.report.html.page import Budget, render_page, render_part, shortened
+from otel_gap.report.html.page import Budget, render_page, render_part
 from otel_gap.report.links import trace_link
+from otel_gap.report.plain_words import shortened
 from otel_gap.report.waterfall.folding import Row, fold
 from otel_gap.report.waterfall.tree import FetchTraces, Window, build_trace
 
 # Together they keep a page under 5 MB, whatever the export holds.
 _STALL_BYTES, _CLIFF_BYTES, _PICTURED_BYTES, _BRIEF_BYTES = 400_000, 300_000, 2_200_000, 900_000
-_MOST_STALLS, _MOST_CLIFFS, _MOST_PICTURED, _MOST_FINDINGS = 20, 10, 50, 500
-_MOST_CHANGES = 8
-_MOST_ROWS = 150  # of a waterfall
+_MOST_STALLS, _MOST_CLIFFS, _MOST_PICTURED, _MOST_FINDINGS = 20, 10, 120, 500
+_MOST_ROWS = 80  # of a waterfall
 _LONGEST_NAME = 160
 
 
@@ -47,11 +47,16 @@ def render_report(result: Result, fetch_traces: FetchTraces, trace_url: str | No
         period=parts.period,
         stalls=Budget(_STALL_BYTES).take(parts.stalls()),
         cliffs=Budget(_CLIFF_BYTES).take(parts.cliffs()),
-        changes=_changes(result.findings) if result.baseline else [],
+        changes=_changes(result) if result.baseline else [],
         findings=[*pictured, *brief],
         earlier_endpoints={(endpoint.service, endpoint.span): endpoint for endpoint in earlier_endpoints},
         linked=parts.linked,
     )
+
+
+def render_summary(result: Result) -> str:
+    """A fragment for a notebook's cell."""
+    return str(render_part("summary", result=result))
 
 
 class _Parts:
@@ -132,7 +137,7 @@ class _Parts:
 
 
 def _shown_traces(finding: Finding) -> dict[str, str]:
-    titles = {each: "Worst trace" if finding.count > 1 else "The trace" for each in finding.examples[:1]}
+    titles = dict.fromkeys(finding.examples[:1], "Worst trace" if finding.count > 1 else "The trace")
     if finding.typical:
         titles.setdefault(finding.typical, "Typical trace")
     return titles
@@ -189,10 +194,9 @@ def _before_and_after(finding: Finding) -> list[tuple[str, float, bool]]:
     return [("baseline", finding.expected_ms or 0, True), ("now", finding.total_ms, False)]
 
 
-def _changes(findings: list[Finding]) -> list[tuple[int, Finding, list[plots.Bar]]]:
-    """The findings that moved most, either way, on one scale."""
-    moved = sorted(enumerate(findings), key=lambda ranked: -abs(ranked[1].growth_ms or 0))
-    moved = sorted(moved[:_MOST_CHANGES], key=lambda ranked: ranked[0])
+def _changes(result: Result) -> list[tuple[int, Finding, list[plots.Bar]]]:
+    """On one scale."""
+    moved = series.largest_changes(result)
     scaled = plots.bars(*(item for _, finding in moved for item in _before_and_after(finding)))
     return [
         (number, finding, scaled[2 * place : 2 * place + 2]) for place, (number, finding) in enumerate(moved)

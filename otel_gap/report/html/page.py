@@ -11,7 +11,6 @@ from markupsafe import Markup
 
 from otel_gap.durations import format_ms, format_time
 from otel_gap.report import plain_words, wording
-from otel_gap.report.terminal import printable
 
 _LONGEST_TEXT = 800
 
@@ -31,10 +30,6 @@ class Budget:
             self._left -= len(part)
             taken.append(part)
         return taken
-
-
-def shortened(text: str, longest: int = _LONGEST_TEXT) -> str:
-    return printable(text if len(text) <= longest else f"{text[:longest]}\N{HORIZONTAL ELLIPSIS}")
 
 
 def render_part(template: str, **values: object) -> Markup:
@@ -61,7 +56,8 @@ def _hash(source: str) -> str:
 
 
 def _as_shown(value: object) -> object:
-    return shortened(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    is_text = isinstance(value, str) and not isinstance(value, Markup)
+    return plain_words.shortened(str(value), _LONGEST_TEXT) if is_text else value
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from otel_gap.report.html.chain import lay_out
 from otel_gap.report.html.page import Budget, render_page, render_part
+from otel_gap.report.plain_words import threads_answer
 from otel_gap.threads.result import Diagnosis
 from otel_gap.threads.wording import headline
 
@@ -25,7 +26,7 @@ def render_diagnosis(diagnosis: Diagnosis) -> str:
     )
     return render_page(
         "threads",
-        answer=headline(diagnosis.stalls[0]) if diagnosis.stalls else "No stall in these threads.",
+        answer=threads_answer(diagnosis),
         warnings=diagnosis.warnings,
         diagnosis=diagnosis,
         stalls=Budget(_STALL_BYTES).take(stalls),

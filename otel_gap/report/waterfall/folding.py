@@ -15,6 +15,7 @@ from otel_gap.report.wording import counted
 _NEVER_FOLDED = 25  # a trace of this many rows is read at a glance
 _REPEATED = 5  # siblings of one name
 _OUTLIER = 3  # times the median of its like
+_SMALL = 0.05  # of the trace
 _NEAREST_ANCESTORS = 12
 _SURE_ERRORS = 5
 _MOST_BARS = 200  # in one row
@@ -47,8 +48,9 @@ def fold(trace: Trace, most_rows: int | None, finding: int | None = None) -> lis
         stop = len(nodes) if stop < 0 else stop
         node = nodes[index]
         if kept[index] or stop == index + 1:
-            # A span with nothing of note under it tells so in its own row.
-            under = nodes[index + 1 : index + node.size] if index + node.size <= stop else []
+            # A small span with nothing of note under it tells so in its own row.
+            is_small = index + node.size <= stop and node.duration < trace.duration * _SMALL
+            under = nodes[index + 1 : index + node.size] if is_small else []
             under = [] if any(each.is_gap or each.error for each in under) else under
             rows.append(_own_row(nodes, node, len(under)))
             index += 1 + len(under)

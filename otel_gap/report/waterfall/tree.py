@@ -109,8 +109,8 @@ def _in_order(under: dict[str | None, list[tuple[Node, str | None]]]) -> list[No
     nodes: list[Node] = []
     pending = latest_first(None, -1)
     while pending:
-        node, span_id, node.parent = pending.pop()
-        node.depth = nodes[node.parent].depth + 1 if node.parent >= 0 else 0
+        node, span_id, parent = pending.pop()
+        node.parent, node.depth = parent, nodes[parent].depth + 1 if parent >= 0 else 0
         nodes.append(node)
         if span_id is not None:
             pending += latest_first(span_id, len(nodes) - 1)

@@ -48,7 +48,7 @@ class Waterfall {
     row.classList.toggle("error", Boolean(error));
     const shownName = kind === "gap" ? `Gap: ${name}` : name;
     const label = add(row, "div", "name", shownName);
-    label.style.paddingLeft = `${Math.min(depth, DEEPEST_INDENT) * 10}px`;
+    label.style.setProperty("--indent", `${Math.min(depth, DEEPEST_INDENT) * 10}px`);
     for (const [className, text] of Object.entries({ service, remark, note })) {
       if (text) add(label, "span", className, className === "remark" ? `(${text})` : text);
     }

@@ -1,0 +1,21 @@
+"""Altair charts for notebooks. One that has nothing to draw says why, so that any export runs through."""
+
+from otel_gap.report.charts.canvas import Chart
+from otel_gap.report.charts.findings import (
+    baseline_chart,
+    findings_chart,
+    gc_chart,
+    latency_chart,
+    phases_chart,
+)
+from otel_gap.report.charts.waterfall import waterfall_chart
+
+__all__ = [
+    "Chart",
+    "baseline_chart",
+    "findings_chart",
+    "gc_chart",
+    "latency_chart",
+    "phases_chart",
+    "waterfall_chart",
+]
