@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import signal
 import socket
 import struct
 import tempfile
@@ -172,7 +173,17 @@ class Kafka:
         log = self._folder / "server.log"
         log.write_text("")
         command = (*self._java, "kafka.Kafka", self._properties)
-        self._process.enter_context(running(command, log, lambda: b"Server started" in log.read_bytes()))
+        jvm = running(command, log, lambda: b"Server started" in log.read_bytes())
+        self._jvm = self._process.enter_context(jvm)
+
+    @contextmanager
+    def frozen(self):
+        """The whole broker stands still, with its connections open, until the block ends."""
+        self._jvm.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._jvm.send_signal(signal.SIGCONT)
 
     def create_topic(self, name=None, partitions=1, config=None):
         """The name of a topic that is ready for records; a fresh name unless one is given."""
