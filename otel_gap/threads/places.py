@@ -10,6 +10,7 @@ _JAVA_RUNTIME = ("java.", "javax.", "jdk.", "sun.", "com.sun.")
 _PYTHON_LIBRARY = re.compile(
     r"(?:.*/(?:python3\.\d+t?|Lib)/)?(?P<module>(?P<top>\w+)(?:/\w+)*)\.py|<frozen (?P<frozen>[\w.]+)>"
 )
+_PLUMBING = re.compile(r"otel_gap[/\\]agent[/\\]|kafka[/\\]producer[/\\]")
 
 
 def library_module(file: str) -> str | None:
@@ -21,10 +22,10 @@ def library_module(file: str) -> str | None:
 
 
 def own_frame(stack: Stack) -> Frame | None:
-    """The innermost frame that is neither the runtime's nor the agent's, or failing that the innermost."""
+    """The innermost frame outside the runtime, the agent and Kafka's producer, or else the innermost."""
     for frame in stack:
         if frame.function.startswith(_JAVA_RUNTIME) or library_module(frame.file):
             continue
-        if "otel_gap/agent/" not in frame.file.replace("\\", "/"):
+        if not _PLUMBING.search(frame.file):
             return frame
     return stack[0] if stack else None

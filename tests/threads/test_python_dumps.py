@@ -2,6 +2,7 @@
 
 import pytest
 
+from otel_gap.errors import InputError
 from otel_gap.threads.dumps import diagnose_files
 from tests.threads.dumps import DATA, answers, diagnose_texts
 
@@ -59,6 +60,17 @@ def test_without_the_right_source_a_crowd_in_the_roots_class_is_inferred(tmp_pat
     assert answers(diagnosis) == STUCK[:1]
     assert diagnosis.stalls[0].chain[0].basis == "inferred"
     assert "stuck.py" in diagnosis.warnings[0]
+
+
+def test_crowds_that_cannot_be_told_apart_are_not_guessed_at(tmp_path):
+    diagnosis = diagnose_texts(FAULTHANDLER, folder=tmp_path)
+    assert diagnosis.stalls == ()
+    assert "stuck.py" in diagnosis.warnings[0]
+
+
+def test_json_that_is_cut_short_is_called_so():
+    with pytest.raises(InputError, match="cut or edited"):
+        diagnose_texts((DATA / "py-spy.json").read_text()[:-100])
 
 
 def test_faulthandlers_limit_of_threads_is_pointed_out():

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from opentelemetry.trace import SpanContext
+
 from otel_gap.agent.stalls.suspects import Sign, Suspect
 from otel_gap.threads.diagnosis import describe, severity, starved_pool
 from otel_gap.threads.graph import Knot, find_knots, merge_alike
@@ -20,9 +22,12 @@ class Finding(NamedTuple):
     stall: Stall
     at: Frame | None
     suspects: list[Suspect]
+    contexts: list[SpanContext]  # of the stuck spans
 
 
-def find_stalls(snapshot: Snapshot, suspects: Mapping[str, Suspect]) -> list[Finding]:
+def find_stalls(
+    snapshot: Snapshot, suspects: Mapping[str, Suspect], contexts: Mapping[str, list[SpanContext]]
+) -> list[Finding]:
     """Worst first."""
     _drop_onlookers(snapshot, suspects)
     knots = [knot for knot in find_knots(snapshot) if _is_stall(knot, snapshot, suspects)]
@@ -31,6 +36,7 @@ def find_stalls(snapshot: Snapshot, suspects: Mapping[str, Suspect]) -> list[Fin
             describe(knot, snapshot, lasted=True),
             own_frame(knot.root.stack),
             [suspects[thread.id] for thread in knot.members if thread.id in suspects],
+            [context for thread in knot.members for context in contexts.get(thread.id, ())],
         )
         for knot in merge_alike(knots, snapshot)
     ]

@@ -59,11 +59,12 @@ class Reporter:
         )
         lines = [f"otel-gap: {opening}", headline(stall), *chain_lines(stall), f"  Cure: {stall.advice}"]
         self._logs.send(partial(logger.log, logging.ERROR, "%s", "\n".join(lines)))
-        contexts = [context for suspect in finding.suspects for context in suspect.contexts]
         headers = [each for suspect in finding.suspects for each in suspect.headers][:_MOST_LINKS]
         now = time.time_ns()
         period = now - int(age * 1e9), now
-        self._exports.send(partial(self._export, _attributes(identity, finding), contexts, headers, *period))
+        self._exports.send(
+            partial(self._export, _attributes(identity, finding), finding.contexts, headers, *period)
+        )
 
     def cleared(self, identity: str, stall: Stall, age: float) -> None:
         message = f"otel-gap: stall {identity} at {stall.root} has cleared after {format_ms(age * 1e3)}"

@@ -1,5 +1,6 @@
 """Which threads and tasks have gone too long without progress."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -11,6 +12,7 @@ from opentelemetry.trace import SpanContext
 from otel_gap.agent.live.view import OpenSpan
 from otel_gap.agent.stalls.actors import task_key, thread_key
 from otel_gap.agent.stalls.consumers import Headers, Turn
+from otel_gap.agent.stalls.tasks import is_running
 
 
 class Sign(Enum):
@@ -25,7 +27,6 @@ class Suspect:
     since: float
     sign: Sign
     task: Any = None
-    contexts: list[SpanContext] = field(default_factory=list)
     headers: list[Headers] = field(default_factory=list)
 
     @property
@@ -40,7 +41,7 @@ class Suspects:
         self._deadline = deadline  # progress before this moment is too long ago
         self._exempt = exempt
         self.overdue: dict[str, Suspect] = {}
-        self.abandoned: dict[int, list[SpanContext]] = {}
+        self.abandoned: set[int] = set()
         self.excused: set[int] = set()
 
     def add_consumers(self, turns: Iterable[Turn]) -> set[int]:
@@ -64,16 +65,24 @@ class Suspects:
                 if span.task is None and span.is_current:
                     self.excused.add(span.thread_id)
             elif span.progressed_at > self._deadline:
-                if span.task is None and (suspect := self.overdue.get(thread_key(span.thread_id))):
-                    suspect.contexts.append(span.context)
+                continue
             elif not span.is_current:
-                self.abandoned.setdefault(span.thread_id, []).append(span.context)
+                self.abandoned.add(span.thread_id)
             elif span.task is not None or span.thread_id not in consuming:
-                suspect = Suspect(span.thread_id, span.progressed_at, Sign.OVERDUE, span.task)
-                self._add(suspect).contexts.append(span.context)
+                self._add(Suspect(span.thread_id, span.progressed_at, Sign.OVERDUE, span.task))
 
     def _add(self, suspect: Suspect) -> Suspect:
         return self.overdue.setdefault(suspect.key, suspect)
 
     def _is_exempt(self, name: str) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in self._exempt)
+
+
+def contexts_by_key(spans: Iterable[OpenSpan]) -> dict[str, list[SpanContext]]:
+    """The innermost spans of each thread and task, overdue or not."""
+    contexts = defaultdict(list)
+    for span in spans:
+        if span.thread_id is not None and not span.running_children:
+            on_thread = span.task is None or is_running(span.task)
+            contexts[thread_key(span.thread_id) if on_thread else task_key(span.task)].append(span.context)
+    return contexts

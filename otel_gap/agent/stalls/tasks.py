@@ -13,6 +13,7 @@ from otel_gap.agent.stalls.work import Work
 from otel_gap.threads.model import On, Wait
 from otel_gap.threads.places import library_module
 
+_GATHERING: Any = getattr(asyncio.tasks, "_GatheringFuture", None)
 _WAITS = {
     "Lock.acquire": Wait(On.LOCK, "a lock"),
     "Semaphore.acquire": Wait(On.SEMAPHORE, "a semaphore"),
@@ -93,8 +94,8 @@ def link_task(actor: Actor, work: Work) -> None:
         return
     awaited = attribute(actor.subject, "_fut_waiter")
     candidates = [awaited]
-    if type(children := attribute(awaited, "_children")) is list:  # `gather`
-        candidates = list(children)
+    if type(awaited) is _GATHERING:
+        candidates = list(awaited._children)
     elif actor.parked_in and actor.parked_in.f_code.co_name == "wait_for":  # on 3.11, a task of its own
         candidates = [local(actor.parked_in, "fut")]
     elif actor.parked_in and type(group := attribute(local(actor.parked_in, "self"), "_tasks")) is set:

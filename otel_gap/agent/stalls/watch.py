@@ -14,7 +14,7 @@ from otel_gap.agent.stalls.kafka_python import ConsumerHook
 from otel_gap.agent.stalls.reporter import Reporter
 from otel_gap.agent.stalls.stillness import Stillness
 from otel_gap.agent.stalls.survey import survey, worth_a_look
-from otel_gap.agent.stalls.suspects import Sign, Suspect, Suspects
+from otel_gap.agent.stalls.suspects import Sign, Suspect, Suspects, contexts_by_key
 from otel_gap.agent.stalls.tasks import Loops, is_running, loop_of
 
 _SHARE = 0.02  # of a core, that repeated looks may take from the application
@@ -54,13 +54,14 @@ class StallWatch:
         if self._is_closed:
             return
         now = time.monotonic()
-        suspects = self._suspects(now)
+        spans = self._open_spans()
+        suspects = self._suspects(spans, now)
         marks = marks_of(suspects.values())
         self._episodes.keep(marks, now)
         if marks and now >= self._not_before and (marks != self._seen or now >= self._again_at):
             started = time.thread_time()
             try:
-                self._look(suspects, now)
+                self._look(suspects, spans, now)
             finally:
                 self._seen = marks
                 self._not_before = now + (time.thread_time() - started) / _SHARE
@@ -68,8 +69,7 @@ class StallWatch:
         if self._is_closed:  # meanwhile
             Reporter.show(None)
 
-    def _suspects(self, now: float) -> dict[str, Suspect]:
-        spans = self._open_spans()
+    def _suspects(self, spans: list[OpenSpan], now: float) -> dict[str, Suspect]:
         found = Suspects(now - self._after, self._exempt)
         found.add_spans(spans, found.add_consumers(self._consumers.turns()))
         # Asked early, a loop has had time to answer when its task falls due.
@@ -108,12 +108,11 @@ class StallWatch:
                 ident,
                 still[ident],
                 Sign.ABANDONED if ident in found.abandoned else Sign.STILL,
-                contexts=found.abandoned.get(ident, []),
             )
             for ident in kept
         }
 
-    def _look(self, suspects: dict[str, Suspect], now: float) -> None:
+    def _look(self, suspects: dict[str, Suspect], spans: list[OpenSpan], now: float) -> None:
         tasks = [suspect for suspect in suspects.values() if suspect.task is not None]
         blocked = [suspect for suspect in tasks if self._loops.is_blocked(loop_of(suspect.task), now)]
         stopped = {id(loop_of(suspect.task)) for suspect in blocked}
@@ -125,7 +124,7 @@ class StallWatch:
         snapshot = survey(
             self._stillness.running(), turning.values(), {suspect.task: suspect.ident for suspect in blocked}
         )
-        findings = find_stalls(snapshot, located)
+        findings = find_stalls(snapshot, located, contexts_by_key(spans))
         self._episodes.update(findings, now)
         stuck = {suspect.key for finding in findings for suspect in finding.suspects}
         for key, suspect in suspects.items():

@@ -42,6 +42,8 @@ def read_text(text: str, name: str, folder: Path) -> list[Snapshot]:
     if not snapshots:
         lines = _lines(text)
         snapshots = read_jvm(lines) or read_faulthandler(lines, folder) or read_py_spy(lines, folder)
+    if not snapshots and '"owns_gil"' in text:
+        raise InputError(f"{name} is not the JSON that py-spy dump --json writes: it was cut or edited")
     if not snapshots:
         raise InputError(
             f"{name} holds no thread dump: give the output of jstack -l, jcmd PID Thread.print -l, "

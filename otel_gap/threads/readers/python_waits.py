@@ -27,9 +27,11 @@ def resolve(snapshot: Snapshot, folders: list[Path], *, named: bool) -> None:
     add_pools(snapshot, workers)
     _link_kafka_waits(threads)
     unexplained = _link_locks(threads, Sources(folders))
-    for crowd in unexplained.values():
-        if len(crowd) >= _CROWD:
-            _guess_holder(crowd, [thread for _, thread in workers])
+    crowds = [crowd for crowd in unexplained.values() if len(crowd) >= _CROWD]
+    for home in {_home(crowd[0].stack[0]) for crowd in crowds}:
+        _guess_holder(
+            [crowd for crowd in crowds if _home(crowd[0].stack[0]) == home], [each for _, each in workers]
+        )
     if missing := sorted({frame.file for frame, crowd in unexplained.items() if len(crowd) >= _CROWD}):
         snapshot.warnings.append(
             f"a Python dump names no locks, and the source that would ({', '.join(missing[:3])}) was not "
@@ -77,8 +79,11 @@ def _link_locks(threads: list[Thread], sources: Sources) -> dict[Frame, list[Thr
     return unexplained
 
 
-def _guess_holder(crowd: list[Thread], workers: list[Thread]) -> None:
+def _guess_holder(crowds: list[list[Thread]], workers: list[Thread]) -> None:
     """A crowd in one class, and one worker that went into the same class and parked there."""
+    crowd = max(crowds, key=len)
+    if 2 * len(crowd) <= sum(map(len, crowds)):  # some may be asleep, and nothing tells which
+        return
     home = _home(crowd[0].stack[0])
     parked = [
         worker
