@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
@@ -24,8 +24,9 @@ TABLE_OPTIONS: dict[str, Any] = {
 
 _TIMEOUT = 10
 _CLOCKS = {
-    "postgresql": "SELECT clock_timestamp() AT TIME ZONE 'UTC'",
-    **dict.fromkeys(MYSQL, "SELECT UTC_TIMESTAMP(6)"),
+    "sqlite": "strftime('%Y-%m-%d %H:%M:%f000', 'now')",
+    "postgresql": "(clock_timestamp() AT TIME ZONE 'UTC')",
+    **dict.fromkeys(MYSQL, "UTC_TIMESTAMP(6)"),
 }
 _LIBPQ = {"connect_timeout": _TIMEOUT, "tcp_user_timeout": _TIMEOUT * 1000}
 _MYSQL_TIMEOUTS = {"connect_timeout": _TIMEOUT, "read_timeout": 3 * _TIMEOUT, "write_timeout": 3 * _TIMEOUT}
@@ -44,7 +45,7 @@ def _parse(text: str) -> sa.URL:
         url = sa.make_url(text.strip())
     except (sa.exc.ArgumentError, ValueError):
         url = None
-    if url is None or "@" in (url.host or "") or url.get_backend_name() not in ("sqlite", *_CLOCKS):
+    if url is None or "@" in (url.host or "") or url.get_backend_name() not in _CLOCKS:
         raise InputError(
             "the SQL URL is not valid: write sqlite:///path, mariadb+pymysql://user:password@host/db "
             "or postgresql+psycopg://user:password@host/db, and percent-encode the password"
@@ -104,6 +105,7 @@ class Database:
         self._engine = _engine(self._url)
         self._is_prepared = False
         self.dialect = self._url.get_backend_name()
+        self.clock = sa.literal_column(_CLOCKS[self.dialect], sa.DateTime)
         shown = sa.URL.create(self.dialect, None, None, self._url.host, self._url.port, self._url.database)
         self.name = f"SQL at {shown}"
         if self.dialect == "sqlite":
@@ -114,7 +116,7 @@ class Database:
     def reporting_failures(self) -> Iterator[None]:
         try:
             yield
-        except sa.exc.SQLAlchemyError as error:
+        except (sa.exc.SQLAlchemyError, TypeError) as error:  # a TypeError is an unknown option in the URL
             raise OutboxError(f"{self.name} failed: {describe(error)}") from None
 
     def connect(self) -> sa.Connection:
@@ -130,9 +132,7 @@ class Database:
 
     def now(self, connection: sa.Connection) -> datetime:
         """UTC by the database's clock, the only one that all hosts agree on."""
-        if self.dialect == "sqlite":
-            return datetime.now(UTC).replace(tzinfo=None)
-        moment: datetime = connection.exec_driver_sql(_CLOCKS[self.dialect]).scalar_one()
+        moment: datetime = connection.execute(sa.select(self.clock)).scalar_one()
         return moment
 
     def has_table(self) -> bool:

@@ -71,6 +71,9 @@ class Inbox:
         self._group, self._memory = group, timedelta(seconds=remember_for)
         self._confirmer = Confirmer(callback, secret)
         self._database = Database(sql, HANDLED)
+        self._insert = HANDLED.insert().values(
+            consumer_group=group, format_version=_FORMAT_VERSION, handled_at=self._database.clock
+        )
         self._tracer = trace.get_tracer(telemetry.SCOPE)
         self._complaints = Complaints()
         self._forget_at = 0.0
@@ -138,14 +141,8 @@ class Inbox:
     def _remember(self, connection: sa.Connection, message_id: str) -> bool:
         """Whether the id is new. While another consumer handles it, this waits for the outcome."""
         with self._database.reporting_failures():
-            row = {
-                "consumer_group": self._group,
-                "id": message_id,
-                "format_version": _FORMAT_VERSION,
-                "handled_at": self._database.now(connection),
-            }
             try:
-                connection.execute(HANDLED.insert(), row)
+                connection.execute(self._insert, {"id": message_id})
             except sa.exc.IntegrityError:
                 return False
         return True

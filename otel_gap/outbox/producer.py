@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 from kafka import KafkaProducer
@@ -19,6 +19,7 @@ _RESERVED = (
     "acks",
     "bootstrap_servers",
     "enable_idempotence",
+    "kafka_client",
     "key_serializer",
     "transactional_id",
     "value_serializer",
@@ -53,18 +54,26 @@ class Producer:
 
     def __init__(self, settings: KafkaSettings, *, acks: int | str, timeout: float, block: float) -> None:
         """`timeout` bounds connecting and each request; `block` the wait for a topic's metadata."""
-        milliseconds = round(timeout * 1000)
+        unless_made = ExitStack()
+
+        def network_client(**config: Any) -> Any:
+            # A constructor that finds no broker leaves this open, which in an outage uses up descriptors.
+            return unless_made.enter_context(closing(KafkaProducer.DEFAULT_CONFIG["kafka_client"](**config)))
+
         defaults = {
             "acks": acks,
             "enable_idempotence": False,  # the consumer drops repeats, and one bad record must not poison it
             "max_block_ms": round(block * 1000),
-            "bootstrap_timeout_ms": milliseconds,
-            "request_timeout_ms": milliseconds,
+            "bootstrap_timeout_ms": round(timeout * 1000),
+            "request_timeout_ms": round(timeout * 1000),
             "reconnect_backoff_max_ms": 1000,
             "metrics_enabled": False,
+            "kafka_client": network_client,
         }
         known = {name: value for name, value in defaults.items() if name in KafkaProducer.DEFAULT_CONFIG}
-        self._client = KafkaProducer(bootstrap_servers=settings.servers, **known | settings.options)
+        with unless_made:
+            self._client = KafkaProducer(bootstrap_servers=settings.servers, **known | settings.options)
+            unless_made.pop_all()
 
     def find_topic(self, topic: str) -> str | None:
         """Why nothing can be sent to this topic now, if that is so."""
