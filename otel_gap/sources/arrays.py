@@ -5,7 +5,7 @@ from base64 import b64decode
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -46,19 +46,19 @@ def flags(values: ArrayLike) -> pa.Array:
     return pa.Array.from_buffers(pa.bool_(), len(mask), [None, _bits(mask)])
 
 
-def _strings(data: bytes, lengths: Codes, valid: Mask | None = None) -> pa.Array:
+def _strings(data: bytes, lengths: NDArray[Any], valid: Mask | None = None) -> pa.Array:
     buffers = [_bits(valid), pa.py_buffer(_offsets(lengths)), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.string(), len(lengths), buffers)
 
 
-def texts(values: Sequence[str], *, empty_is_null: bool = False) -> pa.Array:
+def texts(values: Sequence[str]) -> pa.Array:
     joined = "".join(values)
     if joined.isascii():
         data, lengths = joined.encode(), lengths_of(values)
     else:
         encoded = [value.encode(errors="replace") for value in values]
         data, lengths = b"".join(encoded), lengths_of(encoded)
-    return _strings(data, lengths, lengths > 0 if empty_is_null else None)
+    return _strings(data, lengths)
 
 
 def clean_id(text: str) -> str:
@@ -70,24 +70,56 @@ def clean_id(text: str) -> str:
     return text
 
 
+class Ids:
+    """A growing column of clean ids. An optional one that is empty or all zeros is null."""
+
+    def __init__(self, *, optional: bool = False) -> None:
+        self._optional = optional
+        self._parts: list[bytes] = []
+
+    def extend(self, values: Sequence[str]) -> None:
+        # Each id ends with a NUL, so that their lengths can be found without a loop.
+        data = ("\0".join(values) + "\0").encode(errors="replace")
+        if data.translate(None, b"0123456789abcdef") != bytes(len(values)) or (
+            self._optional and _NO_ID in values
+        ):
+            cleaned = {value: clean_id(value).replace("\0", "\ufffd") for value in set(values)}
+            if self._optional:
+                cleaned = {value: "" if clean == _NO_ID else clean for value, clean in cleaned.items()}
+            data = "".join([cleaned[value] + "\0" for value in values]).encode(errors="replace")
+        self._parts.append(data)
+
+    def array(self) -> pa.Array:
+        data = b"".join(self._parts)
+        lengths = np.diff(np.flatnonzero(np.frombuffer(data, np.uint8) == 0), prepend=-1) - 1
+        return _strings(data.replace(b"\0", b""), lengths, lengths > 0 if self._optional else None)
+
+
 def ids(values: Sequence[str], *, optional: bool = False) -> pa.Array:
-    """Clean ids. An optional one that is empty or all zeros is null."""
-    data = "".join(values).encode(errors="replace")
-    letters = np.frombuffer(data, np.uint8)
-    if not ((letters - ord("0") < 10) | (letters - ord("a") < 6)).all() or (optional and _NO_ID in values):
-        cleaned = {value: clean_id(value) for value in set(values)}
-        if optional:
-            cleaned = {value: "" if clean == _NO_ID else clean for value, clean in cleaned.items()}
-        return texts([cleaned[value] for value in values], empty_is_null=optional)
-    lengths = lengths_of(values)
-    return _strings(data, lengths, lengths > 0 if optional else None)
+    column = Ids(optional=optional)
+    column.extend(values)
+    return column.array()
+
+
+class Factor(Generic[Key]):
+    """A growing column, as its distinct values and each row's position among them."""
+
+    def __init__(self) -> None:
+        self._positions: defaultdict[Key, int] = defaultdict(count().__next__)
+        self._parts: list[Codes] = []
+
+    def extend(self, values: Sequence[Key], repeats: Sequence[int] | None = None) -> None:
+        codes = np.fromiter(map(self._positions.__getitem__, values), np.int32, len(values))
+        self._parts.append(codes if repeats is None else np.repeat(codes, repeats))
+
+    def result(self) -> tuple[list[Key], Codes]:
+        return list(self._positions), np.concatenate(self._parts)
 
 
 def factorize(values: Sequence[Key]) -> tuple[list[Key], Codes]:
-    """The distinct values, and each value's position among them."""
-    positions: defaultdict[Key, int] = defaultdict(count().__next__)
-    codes = np.fromiter(map(positions.__getitem__, values), np.int32, len(values))
-    return list(positions), codes
+    column: Factor[Key] = Factor()
+    column.extend(values)
+    return column.result()
 
 
 def labels(choices: Sequence[str | None], codes: Codes) -> pa.Array:

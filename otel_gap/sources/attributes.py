@@ -56,7 +56,7 @@ _MESSAGING_KEYS = frozenset(
     (conventions.MESSAGING_SYSTEM, conventions.KAFKA_BROKER, *_OPERATION, *_DESTINATION, *_PARTITION)
 )
 # Outside the agent's scope, attributes with none of these in their names can be left unread.
-MARKERS = ("messag", conventions.ATTRIBUTE_PREFIX)
+MARKERS = (b"messag", conventions.ATTRIBUTE_PREFIX.encode())
 
 _KINDS = {
     spelling: kind.value

@@ -14,6 +14,7 @@ INPUT_FORMATS = (
     "parquet",
     "tempo",
 )
+TIME_UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}  # in nanoseconds
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,24 +1,17 @@
-"""OTLP JSON, in the dialects of the specification, older SDKs, Tempo and Jaeger's API.
-
-Most of an export is attributes, and few spans have one that matters here. So they stay raw bytes,
-and are decoded only where a search finds a name of interest.
-"""
+"""OTLP JSON, in the dialects of the specification, older SDKs, Tempo and Jaeger's API."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
-import msgspec
-import numpy as np
 import pyarrow as pa
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
-from otel_gap import conventions
-from otel_gap.errors import InputError
-from otel_gap.sources import arrays, attributes, spans
-from otel_gap.sources.attributes import NO_MESSAGING, Messaging, Origin
-from otel_gap.sources.spans import BAD_JSON, BATCH_ROWS, Document, Harvest, Id, Nanos
+from otel_gap.sources import attributes, spans
+from otel_gap.sources.attributes import Origin
+from otel_gap.sources.otlp_columns import Gatherer
+from otel_gap.sources.spans import BAD_JSON, Document, Harvest, Id, Nanos, Skipped
 
 __all__ = ["decode_request"]
 
@@ -108,18 +101,14 @@ def _camel_case(match: re.Match[bytes]) -> bytes:
     return b'"' + head + tail.title().replace(b"_", b"") + b'"'
 
 
-class Requests:
-    """Gathers the spans of many requests, and turns them into columns all at once."""
-
+class Requests(Gatherer[_Span]):
     def __init__(self, harvest: Harvest) -> None:
-        self._harvest = harvest
+        super().__init__(harvest)
         self._whole = Decoder(_Request[_Span], strict=False).decode
         self._outline = Decoder(_Request[Raw], strict=False).decode
         self._one_span = Decoder(_Span, strict=False).decode
         self._pairs = Decoder(list[_Attribute] | dict[str, Any] | None).decode
         self._origins: dict[tuple[bytes, str | None], Origin] = {}
-        self._spans: list[_Span] = []
-        self._runs: list[tuple[Origin, int, int]] = []  # with its number of spans, and its place
 
     def add_regular(self, document: Document) -> bool:
         """Take a request with spans in which nothing is amiss. Leave any other, and say so."""
@@ -147,7 +136,7 @@ class Requests:
                 number += 1
                 try:
                     self._append(origin, [self._one_span(raw)])
-                except msgspec.ValidationError as error:
+                except BAD_JSON as error:
                     self._harvest.skip(f"span {number}: {spans.reason_of(error)}")
 
     def _groups(self, request: _Request[Item]) -> Iterator[tuple[Origin, list[Item]]]:
@@ -161,115 +150,36 @@ class Requests:
                 if group.spans:
                     yield origin, group.spans
 
-    def _attributes(self, raw: bytes) -> dict[str, Any]:
+    def _attributes(self, raw: Document) -> dict[str, Any]:
         pairs = self._pairs(raw) or {}
         if isinstance(pairs, dict):
             return pairs
         return {pair.key: _plain(pair.value) for pair in pairs}
 
-    def _append(self, origin: Origin, group: list[_Span]) -> None:
-        self._spans += group
-        self._runs.append((origin, len(group), self._harvest.place))
-        if len(self._spans) >= BATCH_ROWS:
-            self.flush()
-
-    def flush(self) -> None:
-        if not (rows := self._spans):
-            return
-        origins, counts, places = zip(*self._runs, strict=True)
-        self._spans, self._runs = [], []
-        distinct, run_codes = arrays.factorize(origins)
-        origin_codes = np.repeat(run_codes, counts)
-        ours = np.array([origin.scope == conventions.SCOPE for origin in distinct])[origin_codes]
-        starts = np.array([row.start_time_unix_nano for row in rows], np.int64)
-        ends = np.array([row.end_time_unix_nano or 0 for row in rows], np.int64)
-        kinds, kind_codes = arrays.factorize([row.kind for row in rows])
-        statuses, status_codes = arrays.factorize([row.status and row.status.code for row in rows])
-        bad = dict.fromkeys(
-            np.flatnonzero((starts == 0) & (ends > spans.CALENDAR_NS)), "it has no start time"
+    def _add_columns(self, rows: list[_Span]) -> None:
+        raws = [row.attributes for row in rows]
+        self._columns.extend(
+            trace_ids=[row.trace_id for row in rows],
+            span_ids=[row.span_id for row in rows],
+            parent_ids=[row.parent_span_id or "" for row in rows],
+            names=[row.name for row in rows],
+            kinds=[row.kind for row in rows],
+            statuses=[row.status and row.status.code for row in rows],
+            starts=[row.start_time_unix_nano for row in rows],
+            ends=[row.end_time_unix_nano or 0 for row in rows],
+            links={
+                i: [(link.trace_id, link.span_id) for link in row.links if link.trace_id and link.span_id]
+                for i, row in enumerate(rows)
+                if row.links
+            },
+            raw_attributes=raws,
+            attributes_at=lambda i: self._attributes(raws[i]),
         )
-        batch = spans.assemble(
-            {
-                "trace_id": arrays.ids([row.trace_id for row in rows]),
-                "span_id": arrays.ids([row.span_id for row in rows]),
-                "parent_id": arrays.ids([row.parent_span_id or "" for row in rows], optional=True),
-                "follows_from": arrays.flags(np.zeros(len(rows), np.bool_)),
-                "name": arrays.labels(*arrays.factorize([row.name or "" for row in rows])),
-                "kind": arrays.numbers(np.array(list(map(attributes.kind_of, kinds)), np.int8)[kind_codes]),
-                "start_ns": arrays.numbers(starts),
-                "end_ns": arrays.numbers(ends, ends > 0),
-                "error": arrays.flags(np.array(list(map(attributes.is_error, statuses)))[status_codes]),
-                **arrays.grouped_labels(Origin._fields, distinct, origin_codes),
-                **self._attribute_columns([row.attributes for row in rows], ours, bad),
-                "links": _links(rows),
-            }
-        )
-        if bad:
-            place_of = np.repeat(places, counts)
-            for row, reason in sorted(bad.items()):
-                self._harvest.skipped.add(int(place_of[row]), f"span {rows[row].span_id[:32]}: {reason}")
-            batch = batch.filter(arrays.flags([row not in bad for row in range(len(rows))]))
-        self._harvest.batches.append(batch)
-
-    def _attribute_columns(self, raws: list[Raw], ours: arrays.Mask, bad: dict[Any, str]) -> dict[str, Any]:
-        wanted = np.flatnonzero(ours | _mention_a_marker(raws))
-        distinct, codes = arrays.factorize([bytes(raws[row]) for row in wanted.tolist()])
-        messaging, decoded = [NO_MESSAGING], []
-        for code, raw in enumerate(distinct):
-            try:
-                values = self._attributes(raw)
-            except BAD_JSON as error:
-                values = {}
-                bad.update(dict.fromkeys(wanted[codes == code], f"its attributes: {spans.reason_of(error)}"))
-            messaging.append(attributes.messaging_of(values))
-            decoded.append(values)
-        messaging_codes = np.zeros(len(raws), np.int32)
-        messaging_codes[wanted] = codes + 1
-        prefix = conventions.ATTRIBUTE_PREFIX.encode()
-        detailed = ours[wanted] | np.array([prefix in raw for raw in distinct], np.bool_)[codes]
-        details = {
-            row: attributes.details_of(decoded[code], conventions.SCOPE if ours[row] else None)
-            for row, code in zip(wanted[detailed].tolist(), codes[detailed].tolist(), strict=True)
-        }
-        return {
-            **arrays.grouped_labels(Messaging._fields, messaging, messaging_codes),
-            "details": arrays.details(len(raws), {row: d for row, d in details.items() if d is not None}),
-        }
 
 
-def _mention_a_marker(raws: Sequence[Raw]) -> arrays.Mask:
-    """One search through all the spans' attributes is far quicker than one for each span."""
-    joined = b"".join(raws)
-    ends = np.cumsum(arrays.lengths_of(raws))
-    found = np.zeros(len(raws), np.bool_)
-    for marker in attributes.MARKERS:
-        parts = joined.split(marker.encode())
-        positions = np.cumsum(arrays.lengths_of(parts[:-1]) + len(marker))
-        found[np.searchsorted(ends, positions)] = True
-    return found
+def decode_request(body: bytes, skipped: Skipped | None = None) -> pa.RecordBatch:
+    """The spans of one export request, less any that lack an id or a start, which go to `skipped`.
 
-
-def _links(rows: list[_Span]) -> pa.Array:
-    linked = {
-        i: [(link.trace_id, link.span_id) for link in row.links if link.trace_id and link.span_id]
-        for i, row in enumerate(rows)
-        if row.links
-    }
-    return arrays.links(len(rows), linked)
-
-
-def decode_request(body: bytes) -> pa.RecordBatch:
-    """The spans of one export request, less any that lack an id or a start.
-
-    Raises `InputError` if the body is no such request.
+    Raises `InputError` if the body is no such request, or none of its spans is valid.
     """
-    harvest = Harvest()
-    requests = Requests(harvest)
-    try:
-        requests.add(body)
-    except BAD_JSON as error:
-        raise InputError(f"not an OTLP JSON request: {spans.reason_of(error)}") from None
-    requests.flush()
-    if harvest.skipped.count and not any(harvest.batches):
-        raise InputError(f"no valid span in the OTLP JSON request: {harvest.skipped.first[0][1]}")
-    return pa.concat_batches(harvest.batches) if harvest.batches else spans.to_batch([])
+    return Requests.decode(body, skipped, "OTLP JSON", BAD_JSON)

@@ -20,6 +20,7 @@ Id = Annotated[str, msgspec.Meta(min_length=1)]
 BATCH_ROWS = 16_384
 BAD_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
 _PLACES_KEPT = 5
+NO_START = -1  # of a Zipkin record that only adds to another
 # Zero is a start only on a clock that begins with the trace. Beside a calendar time it is none.
 CALENDAR_NS = 10**17
 
@@ -68,8 +69,12 @@ def to_batch(spans: Sequence[Span]) -> pa.RecordBatch:
     )
 
 
+def from_micros(micros: float) -> int:
+    return micros * 1000 if isinstance(micros, int) else int(micros) * 1000 + round(micros % 1 * 1000)
+
+
 def check_times(start_ns: int, end_ns: int | None) -> None:
-    if not 0 <= start_ns <= limits.LATEST_NS or (end_ns or 0) > limits.LATEST_NS:
+    if not 0 <= start_ns <= limits.LATEST_NS or not 0 <= (end_ns or 0) <= limits.LATEST_NS:
         raise ValueError("its time is not between 1970 and 2262")
     if start_ns == 0 and (end_ns or 0) > CALENDAR_NS:
         raise ValueError("it has no start time")
@@ -110,6 +115,7 @@ class Harvest:
     rows: list[Span] = field(default_factory=list)
     zipkin: list[Span] = field(default_factory=list)  # not final until every source has been read
     skipped: Skipped = field(default_factory=Skipped)
+    warnings: set[str] = field(default_factory=set)
     place: int = 0  # the line or message being read; in the end, how many there were
     recognised: bool = False  # it is a known format, even if it holds no span
 
@@ -121,7 +127,8 @@ class Harvest:
         for number, record in enumerate(records, 1):
             try:
                 span = convert(record)
-                check_times(span.start_ns, span.end_ns)
+                if into is self.rows or span.start_ns != NO_START:
+                    check_times(span.start_ns, span.end_ns)
             except (ValueError, OverflowError, *BAD_JSON) as error:
                 self.skip(f"span {number}: {reason_of(error)}")
                 continue

@@ -1,0 +1,98 @@
+"""Parquet: anyone's span table, and the one that `otel-gap convert` writes."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from otel_gap.errors import InputError
+from otel_gap.sources import streams
+from otel_gap.sources.limits import Unreadable
+from otel_gap.sources.options import ReadOptions
+from otel_gap.sources.spans import BATCH_ROWS, Harvest
+from otel_gap.sources.streams import CHUNK_BYTES, Stream
+from otel_gap.sources.tables import Table
+from otel_gap.span_table import SCHEMA
+
+VERSION_KEY = b"otel_gap.span_table.version"
+VERSION = b"1"
+_GROUP_ROWS = 131_072
+
+
+def read(stream: Stream, file: BinaryIO | None, options: ReadOptions) -> Iterator[Harvest]:
+    with ExitStack() as stack:
+        if file is None:  # its index is at its end
+            file = stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(stream, file, CHUNK_BYTES)
+        try:
+            yield from _harvests(pq.ParquetFile(file, pre_buffer=False), options)
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            raise Unreadable(f"it is not a whole Parquet file: {str(error).strip()}") from None
+
+
+def _harvests(file: pq.ParquetFile, options: ReadOptions) -> Iterator[Harvest]:
+    schema = file.schema_arrow
+    version = (schema.metadata or {}).get(VERSION_KEY)
+    if version not in (None, VERSION):
+        raise Unreadable(
+            f"it is a span table of version {version.decode(errors='replace')}, "
+            f"and this otel-gap reads version {VERSION.decode()}: upgrade otel-gap"
+        )
+    groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
+    streams.check_expansion(
+        sum(group.total_byte_size for group in groups),
+        sum(group.column(i).total_compressed_size for group in groups for i in range(group.num_columns)),
+    )
+    table = None if version and schema.equals(SCHEMA) else Table(schema.names, options)
+    yield Harvest(recognised=True)
+    for group in range(len(groups)):  # one by one, since each has its own dictionaries
+        if table:
+            yield from map(table.harvest, file.iter_batches(BATCH_ROWS, [group], table.needed))
+        else:
+            for batch in file.iter_batches(_GROUP_ROWS, [group]):
+                yield Harvest(
+                    batches=[pa.RecordBatch.from_arrays(batch.columns, schema=SCHEMA)], place=len(batch)
+                )
+
+
+def write(batches: Iterable[pa.RecordBatch], path: Path) -> int:
+    """Write the span table, all or nothing, and return how many spans it has."""
+    schema = SCHEMA.with_metadata({VERSION_KEY: VERSION})
+    target = path.resolve()
+    if target.exists() and not target.is_file():
+        raise InputError(f"cannot write {path}: it is not a regular file")
+    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    total = 0
+    try:
+        with partial.open("wb") as file:
+            with pq.ParquetWriter(file, schema, compression="zstd") as writer:
+                for group in _groups(batches):
+                    total += len(group)
+                    writer.write_table(group.unify_dictionaries().replace_schema_metadata(schema.metadata))
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
+    finally:
+        if partial.exists():
+            partial.unlink()
+    return total
+
+
+def _groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    group, rows = [], 0
+    for batch in batches:
+        group.append(batch)
+        rows += len(batch)
+        if rows >= _GROUP_ROWS:
+            yield pa.Table.from_batches(group)
+            group, rows = [], 0
+    if group:
+        yield pa.Table.from_batches(group)

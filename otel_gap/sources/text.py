@@ -1,0 +1,124 @@
+"""Finds the JSON documents in a text: one a line, pretty-printed, torn, or among other log lines."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from otel_gap.sources import limits
+from otel_gap.sources.documents import Documents
+from otel_gap.sources.spans import BAD_JSON, Harvest
+from otel_gap.sources.streams import Stream
+
+# A line that opens a document, perhaps after a logger's prefix. A nested one has a key before it,
+# or follows a comma or a bracket.
+_OPENING_LINE = re.compile(rb'\n(?<![,\[:]\n)(?<![,\[:]\r\n)(?=[^\n",\]}{]{0,200}\{|[ \t]*\[\s*\{)')
+_OPENING = re.compile(r'(?:\[\s*){0,3}\{\s*["}]')
+_TRACE_KEY = r'"(?:resource_?[sS]pans|batches|trace_?[iI][dD]|span_?[iI][dD]|start_time)"\s*:'
+_PREFIXED_SPAN = re.compile(r'^(.*\S.*)\{\r?\n(.*) {4}"name": ', re.MULTILINE)
+_UNINDENTED_LINE = re.compile(r"^[^\s\]}]", re.MULTILINE)
+# Looking for what is whole inside a broken document is slow, so it is bounded.
+_LARGEST_SALVAGED = 64 * limits.MIB
+_MOST_FAILURES = 100
+
+
+def has_trace_keys(head: bytes) -> bool:
+    return re.search(_TRACE_KEY.encode(), head) is not None
+
+
+def is_log(head: bytes) -> bool:
+    """Whether lines that are not JSON belong here, as they do beside the console exporter's output."""
+    return b'"start_time"' in head or not has_trace_keys(head)
+
+
+def _next_document(data: bytes, start: int) -> int | None:
+    """Where the first line after `start` that opens a document begins."""
+    while match := _OPENING_LINE.search(data, start):
+        start = match.end()
+        before = data[max(start - 256, 0) : start].rstrip()
+        if not before.endswith((b",", b"[", b":")) and (before or start > 256):
+            return start
+    return None
+
+
+def blocks(stream: Stream) -> Iterator[bytes]:
+    """The text in blocks of a few megabytes, cut only between documents."""
+    pending: list[bytes | memoryview] = []
+    size, inside = 0, False
+    for chunk in stream.chunks():
+        near_end = max(chunk.rfind(b"\n", 0, -16), 0)
+        cut = _next_document(chunk, near_end) or _next_document(chunk, 0)
+        if cut is None and not inside and b"{" not in chunk:
+            cut = chunk.rfind(b"\n") + 1 or None
+        if size + (cut or len(chunk)) > limits.RECORD_BYTES:
+            raise limits.record_too_large()
+        if cut is not None:
+            block, pending, size = b"".join([*pending, memoryview(chunk)[:cut]]), [], 0
+            yield block
+            chunk, inside = chunk[cut:], False
+        pending.append(chunk)
+        size += len(chunk)
+        inside = inside or b"{" in chunk
+    block = b"".join(pending)
+    pending.clear()
+    yield block
+
+
+def harvest_block(block: bytes, only: str | None, in_log: bool) -> Harvest:
+    harvest = Harvest()
+    documents = Documents(harvest, only)
+    start, line = 0, 1
+    while start < len(block):
+        line_end = block.find(b"\n", start)
+        end = (line_end >= 0 and _next_document(block, line_end)) or len(block)
+        harvest.place = line
+        piece = memoryview(block)[start:end]
+        try:
+            documents.add(piece)
+        except RecursionError:
+            harvest.skip(limits.TOO_DEEP)
+        except BAD_JSON as error:
+            if len(piece) > _LARGEST_SALVAGED:
+                harvest.skip(f"it is cut off or is not JSON: {error}")
+            else:
+                _salvage(_without_prefixes(str(piece, "utf-8", "replace")), documents, harvest, in_log)
+        line += block.count(b"\n", line_end, end) if line_end >= 0 else 0
+        start = end
+    documents.flush()
+    harvest.place = line - 1
+    return harvest
+
+
+def _without_prefixes(text: str) -> str:
+    """Docker Compose, kubectl and journald put a name or a time before each line."""
+    if not (match := _PREFIXED_SPAN.search(text)) or not match[2].strip():
+        return text
+    width = len(match[2])
+    return text[: match.start()] + "\n".join(line[width:] for line in text[match.start() :].split("\n"))
+
+
+def _salvage(text: str, documents: Documents, harvest: Harvest, in_log: bool) -> None:
+    """Take every whole document in a text that is not one document, and report what is left over."""
+    # Python's own decoder can stop where a document ends, and takes the NaN that Python writes.
+    decoder = json.JSONDecoder(parse_constant=str, strict=False)
+    first_line, leftovers = harvest.place, []
+    position = taken = failures = 0
+    reason = "it is cut off or is not JSON"
+    while failures < _MOST_FAILURES and (opening := _OPENING.search(text, position)):
+        try:
+            value, position = decoder.raw_decode(text, opening.start())
+            harvest.place += text.count("\n", taken, opening.start())
+            documents.add(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+        except RecursionError:
+            reason = limits.TOO_DEEP
+            break
+        except (ValueError, *BAD_JSON):
+            position, failures = opening.start() + 1, failures + 1
+            continue
+        harvest.place += text.count("\n", opening.start(), position)
+        leftovers.append((taken, opening.start()))
+        taken = position
+    leftovers.append((taken, len(text)))
+    amiss = re.compile(_TRACE_KEY if in_log else r"[^\s\x00\x1a\x1e\ufeff]")
+    if found := next(filter(None, (amiss.search(text, *stretch) for stretch in leftovers)), None):
+        lines = 1 if in_log else sum(len(_UNINDENTED_LINE.findall(text, *stretch)) for stretch in leftovers)
+        harvest.skipped.add(first_line + text.count("\n", 0, found.start()), reason, max(lines, 1))
