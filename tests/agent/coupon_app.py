@@ -1,6 +1,7 @@
 """A Flask app that knows nothing of OpenTelemetry: python coupon_app.py BOOTSTRAP TOPIC CLIENT_ID PORT"""
 
 import sys
+import threading
 import time
 
 from flask import Flask, request
@@ -19,4 +20,12 @@ def issue():
     return {"get_ms": (time.perf_counter() - started) * 1000}
 
 
+def keep_awake():
+    """Stands for other traffic, without which kafka-python 2.3 sleeps on after a throttle ends."""
+    while True:
+        time.sleep(0.05)
+        producer._sender.wakeup()
+
+
+threading.Thread(target=keep_awake, daemon=True).start()
 app.run("127.0.0.1", int(port))
