@@ -75,7 +75,10 @@ def read(stream: Stream, header: Header, options: ReadOptions) -> Iterator[Harve
                 column_names=header.names, use_threads=False, block_size=limits.CSV_ROW_BYTES
             ),
             pyarrow.csv.ParseOptions(
-                header.delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=skip
+                delimiter=header.delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=skip,
             ),
             pyarrow.csv.ConvertOptions(
                 include_columns=table.needed, column_types=dict.fromkeys(table.needed, pa.string())

@@ -211,6 +211,6 @@ class _Reading:
             yield spans.to_batch(rows)
         if untimed.count:
             self._warnings.append(
-                f"{', '.join(self._log.names[:3])}: skipped {untimed.count:,} Zipkin span(s) with no timestamp, "
-                f"such as {untimed.first[0][1]}"
+                f"{', '.join(self._log.names[:3])}: skipped {untimed.count:,} Zipkin span(s) "
+                f"with no timestamp, such as {untimed.first[0][1]}"
             )

@@ -67,8 +67,10 @@ def _squeezed(name: str) -> str:
 
 
 def _unit_apart(name: str) -> tuple[str, str | None]:
-    match = _UNIT.fullmatch(_squeezed(name))
-    return (match[1], match.lastgroup) if match else (_squeezed(name), None)
+    if match := _UNIT.fullmatch(_squeezed(name)):
+        return match[1], match.lastgroup
+    last_word = re.search(r"[\W_]([num]?s)\W*$", name.lower())
+    return _squeezed(name), last_word[1] if last_word else None
 
 
 def match_columns(names: Sequence[str], options: ReadOptions) -> dict[str, str]:
@@ -113,7 +115,7 @@ def layout_of(names: Sequence[str], options: ReadOptions) -> Layout:
             what = "end or duration" if field == "end" else field
             raise error(f"no column gives the {what}: name it with --column {field}=COLUMN ({listing})")
     units = {field: unit for field, name in columns.items() if (unit := _unit_apart(name)[1])}
-    if not options.time_unit and _CLICKHOUSE <= {name.strip().lower() for name in names}:
+    if not options.time_unit and {name.strip().lower() for name in names} >= _CLICKHOUSE:
         units.setdefault("duration", "ns")
     pod = columns.get("service") or columns.get("instance", "")
     service_is_pod = _squeezed(pod).endswith(("pod", "podname"))

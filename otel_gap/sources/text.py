@@ -101,9 +101,10 @@ def _salvage(text: str, documents: Documents, harvest: Harvest, in_log: bool) ->
     # Python's own decoder can stop where a document ends, and takes the NaN that Python writes.
     decoder = json.JSONDecoder(parse_constant=str, strict=False)
     first_line, leftovers = harvest.place, []
-    position = taken = failures = 0
+    failures: list[int] = []
+    position = taken = 0
     reason = "it is cut off or is not JSON"
-    while failures < _MOST_FAILURES and (opening := _OPENING.search(text, position)):
+    while len(failures) < _MOST_FAILURES and (opening := _OPENING.search(text, position)):
         try:
             value, position = decoder.raw_decode(text, opening.start())
             harvest.place += text.count("\n", taken, opening.start())
@@ -112,7 +113,8 @@ def _salvage(text: str, documents: Documents, harvest: Harvest, in_log: bool) ->
             reason = limits.TOO_DEEP
             break
         except (ValueError, *BAD_JSON):
-            position, failures = opening.start() + 1, failures + 1
+            failures.append(opening.start())
+            position = opening.start() + 1
             continue
         harvest.place += text.count("\n", opening.start(), position)
         leftovers.append((taken, opening.start()))
@@ -121,4 +123,5 @@ def _salvage(text: str, documents: Documents, harvest: Harvest, in_log: bool) ->
     amiss = re.compile(_TRACE_KEY if in_log else r"[^\s\x00\x1a\x1e\ufeff]")
     if found := next(filter(None, (amiss.search(text, *stretch) for stretch in leftovers)), None):
         lines = 1 if in_log else sum(len(_UNINDENTED_LINE.findall(text, *stretch)) for stretch in leftovers)
-        harvest.skipped.add(first_line + text.count("\n", 0, found.start()), reason, max(lines, 1))
+        start = min([found.start(), *failures])
+        harvest.skipped.add(first_line + text.count("\n", 0, start), reason, max(lines, 1))

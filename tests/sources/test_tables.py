@@ -1,0 +1,84 @@
+import io
+from pathlib import Path
+
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+
+import otel_gap
+from otel_gap.errors import InputError
+from otel_gap.sources import parquet
+from tests.sources import exports as x
+from tests.sources.exports import spans_of
+from tests.support import INCIDENTS, otel_gap_cli
+
+STOCK = INCIDENTS / "stock-4s.otlp.jsonl"
+PLAIN = b"trace_id,span_id,parent_id,name,start,duration\n007,1e5,,a,1750000000000,250\n"
+
+
+def test_an_ambiguous_unit_is_never_guessed_and_ids_stay_text(saved):
+    with pytest.raises(InputError, match=r"unit of duration .* --time-unit"):
+        spans_of(saved(PLAIN))
+    (span,), _ = spans_of(saved(PLAIN), time_unit="us")
+    assert (span["trace_id"], span["span_id"], span["parent_id"]) == ("007", "1e5", None)
+    assert (span["start_ns"], span["end_ns"] - span["start_ns"]) == (1_750_000_000 * 10**9, 250_000)
+
+
+def test_times_that_a_spreadsheet_rounded_are_refused(saved):
+    with pytest.raises(InputError, match="spreadsheet has rounded"):
+        spans_of(saved(PLAIN.replace(b"1750000000000", b"1.75001E+12")), time_unit="ms")
+
+
+def test_other_columns_are_mapped_and_a_pod_gives_its_service(saved):
+    table = saved(b"t;s;p;PodName;begin_ms;took (ms)\nx;y;root;ts-food-f5756978c-6sb8t;1750000000000;1,5\n")
+    columns = {
+        "trace_id": "t",
+        "span_id": "s",
+        "parent_id": "p",
+        "start": "begin_ms",
+        "duration": "took (ms)",
+    }
+    (span,), _ = spans_of(table, columns=columns)
+    assert (span["service"], span["instance"], span["parent_id"]) == (
+        "ts-food",
+        "ts-food-f5756978c-6sb8t",
+        None,
+    )
+    assert span["end_ns"] - span["start_ns"] == 1_500_000
+
+
+def test_a_dataframe_and_its_parquet_read_as_the_csv_does(saved):
+    frame = pd.read_csv(
+        io.BytesIO(x.clickhouse()), dtype={"SpanId": str, "ParentSpanId": str}, parse_dates=[0]
+    )
+    assert spans_of(frame) == spans_of(saved(frame.to_parquet(), "p")) == spans_of(saved(x.clickhouse()))
+
+
+def test_an_analysis_own_spans_can_be_analysed_again():
+    first = otel_gap.analyze(STOCK)
+    pd.testing.assert_frame_equal(otel_gap.analyze(first.spans).gaps, first.gaps, check_categorical=False)
+
+
+def test_convert_keeps_every_column_of_standard_input(tmp_path, saved):
+    links = [{"traceId": x.TRACE, "spanId": "a"}]
+    request = x.dumps(x.otlp([x.STEPS[1]._replace(tags={"otel_gap.cause": "gc"})], links=links))
+    done = otel_gap_cli("convert", "-", STOCK, "-o", tmp_path / "out", input=request.decode())
+    assert done.stdout.startswith("wrote 8 spans"), done.stderr
+    assert spans_of(tmp_path / "out") == spans_of(saved(request), STOCK)
+
+
+def test_convert_destroys_neither_an_input_nor_its_earlier_output(tmp_path, saved):
+    earlier = saved(x.lines())
+    assert otel_gap_cli("convert", tmp_path, "-o", earlier).returncode == 2
+    assert otel_gap_cli("convert", STOCK, "-", "-o", earlier, input="junk").returncode == 2
+    assert (list(tmp_path.iterdir()), earlier.read_bytes()) == ([earlier], x.lines())
+
+
+def test_version_1_opens_and_a_newer_one_says_to_upgrade(tmp_path):
+    stored = Path(__file__).parent / "data" / "span-table-v1.parquet"
+    assert spans_of(stored) == spans_of(STOCK)
+    pq.write_table(
+        pq.read_table(stored).replace_schema_metadata({parquet.VERSION_KEY: "2"}), tmp_path / "new"
+    )
+    with pytest.raises(InputError, match="upgrade otel-gap"):
+        spans_of(tmp_path / "new")
