@@ -2,6 +2,7 @@ import uuid
 from contextlib import ExitStack, closing
 
 import pytest
+from opentelemetry import trace
 
 from otel_gap.demo.broker import EmbeddedBroker
 from otel_gap.outbox import Outbox
@@ -11,6 +12,12 @@ from tests.outbox.support import TOPIC, refusing_address
 from tests.servers.mariadb import mariadb
 from tests.servers.postgres import postgres
 from tests.servers.redis import Redis
+
+
+@pytest.fixture(autouse=True)
+def no_tracing(monkeypatch):
+    """A provider that another test left behind would add headers."""
+    monkeypatch.setattr(trace, "get_tracer_provider", trace.NoOpTracerProvider)
 
 
 @pytest.fixture(scope="package")

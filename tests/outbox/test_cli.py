@@ -36,6 +36,7 @@ def cli(sqlite_url, monkeypatch, capsys):
         with monkeypatch.context() as patch, pytest.raises(SystemExit) as exit_:
             for name, value in (("handlers", []), ("propagate", True), ("level", log.level)):
                 patch.setattr(log, name, value)
+            patch.setattr(sys, "meta_path", list(sys.meta_path))  # the command line shuts pandas out
             patch.setattr(sys, "argv", ["otel-gap", "outbox", *arguments])
             main()
         return exit_.value.code, *capsys.readouterr()

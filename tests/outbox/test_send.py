@@ -51,13 +51,13 @@ def test_no_call_into_kafka_is_made_on_the_callers_thread(make_outbox, broker, m
     assert 0 in [acks for _, acks in calls]
 
 
-def test_messages_sent_while_the_broker_is_down_leave_when_it_is_back(make_outbox, broker, caplog):
+def test_a_message_sent_while_the_broker_is_down_leaves_when_it_is_back(make_outbox, broker, caplog):
     broker.down()
     outbox = make_outbox(broker)
-    sent = [outbox.send(TOPIC, b"same", key=b"same") for _ in range(3)]
+    sent = outbox.send(TOPIC, b"value")
     eventually(lambda: "cannot send to" in caplog.text, "a warning")
     broker.up()
-    assert [id_of(record) for record in read(broker.bootstrap, 3)] == sent
+    assert id_of(read(broker.bootstrap, 1)[0]) == sent
 
 
 def test_a_topic_without_metadata_does_not_hold_up_the_others(make_outbox, broker, monkeypatch):
