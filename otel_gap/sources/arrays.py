@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from otel_gap.span_table import DETAILS, LINKS
+from otel_gap.span_table import DETAILS, LABEL, LINKS
 
 Key = TypeVar("Key", bound=Hashable)
 Codes = NDArray[np.int32]
@@ -28,7 +28,7 @@ def _bits(mask: Mask | None) -> pa.Buffer | None:
 
 def _offsets(lengths: NDArray[Any]) -> Codes:
     offsets = np.zeros(len(lengths) + 1, np.int32)
-    np.cumsum(lengths, out=offsets[1:])
+    lengths.cumsum(out=offsets[1:])
     return offsets
 
 
@@ -124,12 +124,15 @@ def factorize(values: Sequence[Key]) -> tuple[list[Key], Codes]:
 
 def labels(choices: Sequence[str | None], codes: Codes) -> pa.Array:
     """`choices[code]` for each code, with a dictionary that has neither repeats nor nulls."""
-    distinct, positions = factorize([None, *choices])
-    indices = positions[1:][codes]
-    valid = indices > 0
-    return pa.DictionaryArray.from_arrays(
-        numbers(indices - valid, valid), texts([text or "" for text in distinct[1:]]), safe=False
-    )
+    distinct = {text: i for i, text in enumerate(dict.fromkeys(c for c in choices if c is not None))}
+    if not distinct:
+        return pa.nulls(len(codes), LABEL)
+    if len(distinct) == len(choices):
+        indices = numbers(codes)
+    else:
+        positions = np.array([-1 if text is None else distinct[text] for text in choices], np.int32)[codes]
+        indices = numbers(np.maximum(positions, 0), positions >= 0)
+    return pa.DictionaryArray.from_arrays(indices, texts(list(distinct)), safe=False)
 
 
 def _sparse_lists(kind: pa.DataType, size: int, rows: Mapping[int, Sequence[tuple[str, str]]]) -> pa.Array:
