@@ -40,6 +40,7 @@ class Sender(Background):
         self._queues: dict[str, deque[tuple[float, Message]]] = {}  # by topic; none is empty
         self._queued_bytes = 0
         self._resting_until: dict[str, float] = {}
+        self._missing_topics: set[str] = set()
 
     def _reset(self) -> None:
         super()._reset()
@@ -82,8 +83,11 @@ class Sender(Background):
     def _send_batch(self, producer: Producer, topic: str) -> None:
         if error := producer.find_topic(topic):
             self._resting_until[topic] = time.monotonic() + _REST
-            self._complaints.warn("cannot send to %s yet (%s); its messages are stored", topic, error)
+            if topic in self._missing_topics:  # the first wait is too short to mean trouble
+                self._complaints.warn("cannot send to %s yet (%s); its messages are stored", topic, error)
+            self._missing_topics.add(topic)
             return
+        self._missing_topics.discard(topic)
         batch, room = [], _BATCH_BYTES
         with self._changed:
             while topic in self._queues and room > 0:
