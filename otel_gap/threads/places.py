@@ -2,6 +2,7 @@
 
 import re
 import sys
+from functools import lru_cache
 
 from otel_gap.threads.model import Frame, Stack
 
@@ -13,6 +14,7 @@ _PYTHON_LIBRARY = re.compile(
 _PLUMBING = re.compile(r"otel_gap[/\\]agent[/\\]|kafka[/\\]producer[/\\]")
 
 
+@lru_cache(maxsize=4096)
 def library_module(file: str) -> str | None:
     """`concurrent.futures.thread`, if this is that file of Python's standard library."""
     match = _PYTHON_LIBRARY.fullmatch(file.replace("\\", "/"))

@@ -1,6 +1,6 @@
 """Suspects and a snapshot -> the stalls, each with the suspects that it explains."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -26,11 +26,14 @@ class Finding(NamedTuple):
 
 
 def find_stalls(
-    snapshot: Snapshot, suspects: Mapping[str, Suspect], contexts: Mapping[str, list[SpanContext]]
+    snapshot: Snapshot,
+    suspects: Mapping[str, Suspect],
+    contexts: Mapping[str, list[SpanContext]],
+    still: Collection[str],
 ) -> list[Finding]:
-    """Worst first."""
+    """Worst first. `still` are all the threads that have not run for as long as a stall takes."""
     _drop_onlookers(snapshot, suspects)
-    knots = [knot for knot in find_knots(snapshot) if _is_stall(knot, snapshot, suspects)]
+    knots = [knot for knot in find_knots(snapshot) if _is_stall(knot, snapshot, suspects, still)]
     findings = [
         Finding(
             describe(knot, snapshot, lasted=True),
@@ -53,7 +56,9 @@ def _drop_onlookers(snapshot: Snapshot, suspects: Mapping[str, Suspect]) -> None
             thread.wait = replace(wait, owner=None)
 
 
-def _is_stall(knot: Knot, snapshot: Snapshot, suspects: Mapping[str, Suspect]) -> bool:
+def _is_stall(
+    knot: Knot, snapshot: Snapshot, suspects: Mapping[str, Suspect], still: Collection[str]
+) -> bool:
     stuck = [thread for thread in knot.members if thread.id in suspects and not thread.idle]
     if not stuck:
         return False
@@ -68,6 +73,5 @@ def _is_stall(knot: Knot, snapshot: Snapshot, suspects: Mapping[str, Suspect]) -
             return True
     if starved_pool(knot, snapshot) and root.wait and root.wait.queued_on:
         return True
-    return on in _NOT_IDLING and any(
-        thread.wait and thread.wait.on is On.LOCK and thread is not root for thread in stuck
-    )
+    queue = [thread for thread in stuck if thread is not root and thread.wait and thread.wait.on is On.LOCK]
+    return bool(queue) and on in _NOT_IDLING and root.id in still

@@ -18,6 +18,7 @@ from otel_gap.agent.stalls.suspects import Sign, Suspect, Suspects, contexts_by_
 from otel_gap.agent.stalls.tasks import Loops, is_running, loop_of
 
 _SHARE = 0.02  # of a core, that repeated looks may take from the application
+_FIRST_SHARE = 0.2  # while a stall may be waiting for its first report
 _LOOK_AGAIN = 2.0  # seconds, while the suspects stay the same
 
 
@@ -41,7 +42,7 @@ class StallWatch:
         self._hook = None if is_disabled("kafka") else ConsumerHook(self._consumers)
         self._harmless: dict[tuple[int, float], float] = {}  # still threads, and when to ask again
         self._seen: set[Mark] = set()
-        self._not_before = self._again_at = 0.0
+        self._looked_at = self._look_cost = 0.0
         self._is_closed = False
 
     def close(self) -> None:
@@ -58,16 +59,21 @@ class StallWatch:
         suspects = self._suspects(spans, now)
         marks = marks_of(suspects.values())
         self._episodes.keep(marks, now)
-        if marks and now >= self._not_before and (marks != self._seen or now >= self._again_at):
+        if marks and self._is_time_to_look(marks, now):
             started = time.thread_time()
             try:
                 self._look(suspects, spans, now)
             finally:
-                self._seen = marks
-                self._not_before = now + (time.thread_time() - started) / _SHARE
-                self._again_at = now + _LOOK_AGAIN
+                self._seen, self._looked_at, self._look_cost = marks, now, time.thread_time() - started
         if self._is_closed:  # meanwhile
             Reporter.show(None)
+
+    def _is_time_to_look(self, marks: set[Mark], now: float) -> bool:
+        pause = now - self._looked_at
+        if marks == self._seen and pause < _LOOK_AGAIN:
+            return False
+        may_be_the_first = marks - self._seen and not self._episodes.marks()
+        return pause >= self._look_cost / (_FIRST_SHARE if may_be_the_first else _SHARE)
 
     def _suspects(self, spans: list[OpenSpan], now: float) -> dict[str, Suspect]:
         found = Suspects(now - self._after, self._exempt)
@@ -124,7 +130,8 @@ class StallWatch:
         snapshot = survey(
             self._stillness.running(), turning.values(), {suspect.task: suspect.ident for suspect in blocked}
         )
-        findings = find_stalls(snapshot, located, contexts_by_key(spans))
+        still = set(map(thread_key, self._stillness.still_since(now - self._after)))
+        findings = find_stalls(snapshot, located, contexts_by_key(spans), still)
         self._episodes.update(findings, now)
         stuck = {suspect.key for finding in findings for suspect in finding.suspects}
         for key, suspect in suspects.items():
