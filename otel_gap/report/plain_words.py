@@ -77,5 +77,6 @@ def answer(result: Result) -> str:
 
 def _spent(finding: Finding) -> str:
     in_all = f" in {finding.count:,} gaps" if finding.count > 1 else ""
+    calling = f" calling {finding.peer}" if finding.peer and finding.cause == Cause.TRANSIT else ""
     how = f"{'probably ' if finding.basis == Basis.INFERRED else ''}{CAUSES[finding.cause]}"
-    return f'"{finding.span}" of {finding.service} lost {format_ms(finding.total_ms)}{in_all}, {how}'
+    return f'"{finding.span}" of {finding.service} lost {format_ms(finding.total_ms)}{in_all}{calling}, {how}'

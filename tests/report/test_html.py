@@ -76,9 +76,7 @@ def test_a_baseline_shows_before_and_after_even_for_what_is_gone():
     earlier = [waiting_request(200), waiting_request(900, name="POST /old")]
     page = page_of(waiting_request(3000), trace(server("POST /old", 0, 5)), baseline=earlier)
     assert answer_of(page).startswith("Worse since the baseline")
-    assert re.search(
-        "worse .* baseline 200 ms now 3.00 s gone .* baseline 900 ms now 0.00 ms", words_of(page)
-    )
+    assert re.search("worse .* baseline 200 ms now 3.00 s gone .* baseline 900 ms now none", words_of(page))
 
 
 def test_a_chain_points_back_to_its_root_and_dashes_what_is_inferred():

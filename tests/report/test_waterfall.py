@@ -110,6 +110,13 @@ def test_five_thousand_queries_fold_around_the_gap_and_the_error():
     assert "2,000 \N{MULTIPLICATION SIGN} SELECT item {id}" in waterfall
 
 
+def test_spans_too_short_to_see_fold_unless_the_view_zooms():
+    steps = [span(f"step {a}{b}", 0, 1) for a in "abcdefghij" for b in "abcdefghij"]
+    whole = analysis_of(trace(server("root", 0, 1000, *steps)))._trace()
+    assert [row.kind for row in fold(whole, 60)] == ["span", "fold", "span", "gap"]
+    assert len(fold(whole, 60, zooms=True)) == 60
+
+
 def test_unfolding_lists_every_span():
     rows = trace(server("GET /items", 0, 90, *(span("SELECT", at, at + 1) for at in range(90))))
     assert drawn(rows).count("SELECT") == 1

@@ -150,7 +150,9 @@ def _first_findings(result: Result) -> list[tuple[int, Finding]]:
 def _site(number: int, finding: Finding) -> str:
     """Numbered as the rows of `Analysis.findings` are."""
     beside = f" after {label(finding.after, 22)}" if finding.after else ""
-    beside = f" to {label(finding.peer, 28)}" if finding.peer else beside
+    if finding.peer:
+        side = "before" if finding.position in (Position.LEADING, Position.HANDOFF) else "after"
+        beside = f" {side} {label(finding.peer, 28)}"
     return f"[{number}] {finding.cause} in {label(finding.span, 26)} ({label(finding.service, 22)}){beside}"
 
 

@@ -46,5 +46,5 @@ def _name(row: Row) -> str:
     indent = "\N{MIDDLE DOT} " * min(row.depth, _DEEPEST_INDENT)
     name = f"GAP {row.name}" if row.kind == "gap" else label(row.name, 40)
     service = f" [{label(row.service, 24)}]" if row.service else ""
-    remarks = "; ".join(filter(None, (row.remark, *row.notes)))
+    remarks = "; ".join(filter(None, (row.remark, *row.notes[:1])))
     return f"{indent}{name}{service}{f' ({label(remarks, 50)})' if remarks else ''}"

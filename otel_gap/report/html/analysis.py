@@ -126,7 +126,7 @@ class _Parts:
 
     def _waterfall(self, number: int, trace_id: str, title: str) -> dict[str, Any]:
         trace = build_trace(trace_id, *self._spans_and_gaps)
-        rows = [_row(row, number) for row in fold(trace, _MOST_ROWS, number)]
+        rows = [_row(row, number) for row in fold(trace, _MOST_ROWS, number, zooms=True)]
         return {
             "title": title,
             "trace": trace,

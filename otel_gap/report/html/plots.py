@@ -51,7 +51,7 @@ def bars(*items: tuple[str, float, bool]) -> list[Bar]:
     return [
         Bar(
             label=label,
-            value=format_ms(ms),
+            value=format_ms(ms) if ms else "none",
             width=round(max(ms / longest * 100, 0.4) if ms else 0, 2),
             muted=muted,
         )
@@ -114,8 +114,8 @@ def _plot(
 
 
 def _round_top(highest: float, whole_numbers: bool) -> float:
-    """A round figure, with a round half, that is no less than the highest."""
-    highest = max(highest, 2 if whole_numbers else 0.02)
+    """A round figure, with a round half, that is a little above the highest."""
+    highest = max(highest * 1.02, 2 if whole_numbers else 0.02)
     unit = 10.0 ** floor(log10(highest))
     return next(step * unit for step in (1, 2, 4, 6, 8, 10) if step * unit >= highest)
 

@@ -15,7 +15,7 @@ from otel_gap.report.wording import counted
 _NEVER_FOLDED = 25  # a trace of this many rows is read at a glance
 _REPEATED = 5  # siblings of one name
 _OUTLIER = 3  # times the median of its like
-_SMALL = 0.05  # of the trace
+_SMALL, _TINY = 0.05, 0.02  # of the trace
 _NEAREST_ANCESTORS = 12
 _SURE_ERRORS = 5
 _MOST_BARS = 200  # in one row
@@ -36,12 +36,18 @@ class Row:
     finding: int | None
 
 
-def fold(trace: Trace, most_rows: int | None, finding: int | None = None) -> list[Row]:
-    """Every row if `most_rows` is None. The longest gap of `finding` is never folded."""
+def fold(
+    trace: Trace, most_rows: int | None, finding: int | None = None, *, zooms: bool = False
+) -> list[Row]:
+    """Every row if `most_rows` is None. The longest gap of `finding` is never folded.
+
+    A view that `zooms` has a use for spans that are too short to be seen in the whole trace.
+    """
     nodes = trace.nodes
     if most_rows is None or len(nodes) <= min(most_rows, _NEVER_FOLDED):
         return [_own_row(nodes, node) for node in nodes]
-    kept = _choose(nodes, most_rows, finding)
+    shortest = 0 if zooms else trace.duration * _TINY
+    kept = _choose(nodes, most_rows, _by_importance(nodes, most_rows, finding, shortest))
     rows, index = [], 0
     while index < len(nodes):
         stop = kept.find(True, index + 1)
@@ -60,10 +66,10 @@ def fold(trace: Trace, most_rows: int | None, finding: int | None = None) -> lis
     return rows
 
 
-def _choose(nodes: list[Node], most_rows: int, finding: int | None) -> bytearray:
+def _choose(nodes: list[Node], most_rows: int, candidates: Iterable[int]) -> bytearray:
     """Which nodes get a row of their own. Each run of the others takes one row too."""
     kept, rows = bytearray(len(nodes)), 1
-    for candidate in _by_importance(nodes, most_rows, finding):
+    for candidate in candidates:
         before, added = rows, [index for index in _with_context(nodes, candidate) if not kept[index]]
         for index in added:
             kept[index] = True
@@ -75,13 +81,14 @@ def _choose(nodes: list[Node], most_rows: int, finding: int | None) -> bytearray
     return kept
 
 
-def _by_importance(nodes: list[Node], most_rows: int, finding: int | None) -> Iterator[int]:
+def _by_importance(nodes: list[Node], most_rows: int, finding: int | None, shortest: float) -> Iterator[int]:
     longest = sorted(range(len(nodes)), key=lambda index: -nodes[index].duration)
     gaps, repeated = [index for index in longest if nodes[index].is_gap], _repeated(nodes)
     yield from islice((index for index in gaps if nodes[index].finding == finding), 1)
     yield from gaps[: most_rows // 3]
     yield from islice((index for index in longest if nodes[index].error), _SURE_ERRORS)
-    yield from islice((index for index in longest if index not in repeated), most_rows * 4)
+    visible = (index for index in longest if nodes[index].duration >= shortest)
+    yield from islice((index for index in visible if index not in repeated), most_rows * 4)
     yield 0
 
 
@@ -145,8 +152,9 @@ def _fold_row(nodes: list[Node], run: range) -> Row:
     outermost = [node for node in spans if node.parent not in run]
     names = Counter(normalize(node.name) for node in outermost)
     remarks, errors = [], sum(node.error for node in folded)
-    if len(names) == 1 and len(outermost) > 1:
-        name = f"{len(outermost):,} \N{MULTIPLICATION SIGN} {next(iter(names))}"
+    if len(names) == 1:
+        repeats = f"{len(outermost):,} \N{MULTIPLICATION SIGN} {next(iter(names))}"
+        name = repeats if len(outermost) > 1 else outermost[0].name
         remarks += [f"+{len(spans) - len(outermost):,}"] if len(spans) > len(outermost) else []
     elif spans:
         name = f"{counted(len(spans), 'span')}: {', '.join(name for name, _ in names.most_common(3))}"

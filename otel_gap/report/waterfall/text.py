@@ -73,18 +73,18 @@ def _label(row: Row, width: int) -> str:
     room = width - len(remark)
     for_service = max(room - cell_len(_fitted(name, room)), room // 2) - len(" []")
     service = f" [{_fitted(row.service, for_service)}]" if row.service and for_service > 3 else ""
-    return _fitted(name, room - cell_len(service)) + service + remark
+    return _fitted(name, room - cell_len(service), keep_end=row.kind != "fold") + service + remark
 
 
-def _fitted(text: str, width: int) -> str:
+def _fitted(text: str, width: int, *, keep_end: bool = True) -> str:
     """Cut in the middle, since names often differ only at one end."""
     if len(text) > 2 * _LONGEST_NAME:
         text = text[:_LONGEST_NAME] + text[-_LONGEST_NAME:]
     text = printable(text)
     if cell_len(text) <= width:
         return text
-    head = set_cell_size(text, width // 2).rstrip()
-    tail = text[len(head) :]
+    head = set_cell_size(text, width // 2 if keep_end else width - 1).rstrip()
+    tail = text[len(head) :] if keep_end else ""
     while tail and cell_len(tail) >= width - cell_len(head):
         tail = tail[max(1, len(tail) - width) :]
     return f"{head}{_CUT}{tail}"
