@@ -106,8 +106,8 @@ class Share:
         return text
 
     def example(self, names: Names, labels: Labels, fires: bool) -> Example:
-        calls = ceil(100 / self.above)
-        hits = 150 if fires else 50
+        calls = 1_000_000  # the same in every example, since sites may share their calls
+        hits = round(calls * self.above * (1.5 if fires else 0.5))
         series = self.events.example(names, labels, _steady(hits), _steady(calls - hits), _steady(calls))
         if self.rest:
             return {**series, self.rest.example(names, labels): _steady(calls - hits)}

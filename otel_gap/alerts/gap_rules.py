@@ -115,12 +115,13 @@ class _Learnt:
             condition=Happened(
                 Events(streams.DELIVERIES.where(self.service), edge), (SERVICE, DESTINATION), _RARE_MINUTES
             ),
-            labels={SERVICE: service},
+            subject=(self.service,),
+            family="delivery",
             summary=_slow_delivery(edge),
             cause=self.cause.value,
             advice=self.advice,
             example_trace=self.example,
-            origin=self.incident.origin.replace(" here", f" at {self.site.span}", 1),
+            origin=self.incident.origin,
             runbook="slow-kafka-delivery",
             fires_on=f"one delivery over {edge_text(edge)}",
             fired=replay.times_happened(_kafka_waits(sites, service, edge), _RARE_MINUTES),
@@ -149,7 +150,8 @@ class _Learnt:
             name=_named(name, site.service, site.span, *["handoff"] * site.handoff),
             condition=condition,
             severity=severity,
-            labels={SERVICE: site.service, SPAN_NAME: site.span},
+            subject=(self.service, _span_match(site)),
+            family=f"{name} {site.is_entry}",  # a service's calls include those of its entry spans
             summary=f"{summary} at {site.span} in {site.service}.",
             cause=self.cause.value,
             advice=self.advice,
@@ -172,7 +174,8 @@ def _unwatched(chosen: list[_Learnt], with_delivery_rule: Iterable[str]) -> Iter
             name=_named("OtelGapServiceUnwatched", service),
             condition=Absent(tuple(sign.where(of_service(service)) for sign in signs)),
             hold_minutes=30,
-            labels={SERVICE: service},
+            subject=(of_service(service),),
+            family="unwatched",
             summary=f"The rules for {service} match no metric, so they cannot fire.",
             advice="Run it with --gap_detect all, or send its traces to `otel-gap serve`. If you do, check "
             "--service-label and --translation against the names in Prometheus.",

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from otel_gap.alerts.conditions import Condition, Labels
-from otel_gap.alerts.promql import CLASSIC_LABEL, Names, quoted
+from otel_gap.alerts.promql import CLASSIC_LABEL, Match, Names, quoted
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,8 @@ class Rule:
     condition: Condition
     hold_minutes: int = 0
     severity: str = "warning"
-    labels: Labels = field(default_factory=dict)  # by attribute
+    subject: tuple[Match, ...] = ()  # the service and span that it is for, if not for all
+    family: str = ""  # shared by rules that differ only in their subjects and numbers
     summary: Text
     cause: Text = ""
     advice: str
@@ -33,6 +34,11 @@ class Rule:
     runbook: str  # a heading of the runbook
     fires_on: str  # the condition in a few words
     fired: int | None = None  # on the export; None if traces cannot tell
+
+    @property
+    def labels(self) -> Labels:
+        """By attribute."""
+        return {match.attribute: match.example for match in self.subject}
 
 
 @dataclass(frozen=True, kw_only=True)

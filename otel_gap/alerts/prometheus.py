@@ -3,7 +3,7 @@
 from typing import Any
 
 from otel_gap.alerts.model import Rule, RuleSet, expanded
-from otel_gap.alerts.promql import window
+from otel_gap.alerts.promql import Match, window
 from otel_gap.alerts.yaml_text import yaml_text
 
 RULES_FILE = "rules.yml"
@@ -14,7 +14,7 @@ def prometheus_files(rules: RuleSet) -> dict[str, str]:
         "rule_files": [RULES_FILE],
         # promtool evaluates every rule at every step of every test, so the steps are long.
         "evaluation_interval": "5m",
-        "tests": [_test(rules, rule, fires) for rule in rules.rules for fires in (True, False)],
+        "tests": [_test(rules, group, fires) for group in _together(rules) for fires in (True, False)],
     }
     return {RULES_FILE: yaml_text(_groups(rules)), "rules_test.yml": yaml_text(tests)}
 
@@ -43,24 +43,40 @@ def _groups(rules: RuleSet) -> dict[str, Any]:
     return {"groups": [{"name": "otel-gap", "rules": written}]}
 
 
-def _test(rules: RuleSet, rule: Rule, fires: bool) -> dict[str, Any]:
-    names, condition = rules.names, rule.condition
-    labels = {name: rule.labels.get(name, f"some-{name.replace('.', '-')}") for name in condition.by}
-    alert = {
-        "exp_labels": {names.label(name): value for name, value in labels.items()}
-        | expanded(rules.labels(rule), labels),
-        "exp_annotations": expanded(rules.annotations(rule), labels),
-    }
-    series = condition.example(names, labels, fires)
+def _together(rules: RuleSet) -> list[list[Rule]]:
+    """Rules that cannot see each other's series share a test, or a large file would take promtool minutes."""
+
+    def fits(rule: Rule, other: Rule) -> bool:
+        overlaps = all(map(Match.overlaps, rule.subject, other.subject))
+        return rule.family == other.family and not overlaps
+
+    groups: list[list[Rule]] = []
+    for rule in rules.rules:
+        if group := next((group for group in groups if all(fits(rule, other) for other in group)), None):
+            group.append(rule)
+        else:
+            groups.append([rule])
+    return groups
+
+
+def _test(rules: RuleSet, group: list[Rule], fires: bool) -> dict[str, Any]:
+    names, checks = rules.names, []
+    series: dict[str, str] = {}
+    for rule in group:
+        condition = rule.condition
+        labels = {name: rule.labels.get(name, f"some-{name.replace('.', '-')}") for name in condition.by}
+        series |= condition.example(names, labels, fires)
+        alert = {
+            "exp_labels": {names.label(name): value for name, value in labels.items()}
+            | expanded(rules.labels(rule), labels),
+            "exp_annotations": expanded(rules.annotations(rule), labels),
+        }
+        at = window(condition.met_at + rule.hold_minutes)
+        checks.append({"eval_time": at, "alertname": rule.name, "exp_alerts": [alert] if fires else []})
+    others = f" and {len(group) - 1} like it" if len(group) > 1 else ""
     return {
-        "name": f"{rule.name} {'fires' if fires else 'stays quiet'}",
+        "name": f"{group[0].name}{others}: {'firing' if fires else 'quiet'}",
         "interval": "1m",
         "input_series": [{"series": name, "values": values} for name, values in series.items()],
-        "alert_rule_test": [
-            {
-                "eval_time": window(condition.met_at + rule.hold_minutes),
-                "alertname": rule.name,
-                "exp_alerts": [alert] if fires else [],
-            }
-        ],
+        "alert_rule_test": checks,
     }

@@ -51,6 +51,13 @@ class Match:
     value: str
     example: str  # a value that it matches, for the generated tests
 
+    def overlaps(self, other: "Match") -> bool:
+        """Whether either of two `=` or `=~` matches takes in the other's example."""
+        return any(
+            re.fullmatch(one.value, example) if one.operator == "=~" else one.value == example
+            for one, example in ((self, other.example), (other, self.example))
+        )
+
 
 @dataclass(frozen=True)
 class Stream:

@@ -34,10 +34,9 @@ def incident_of(site: Site) -> Incident:
         # Edges can be three times apart, so the one with a margin may lie among the routine gaps.
         ceiling = float(np.quantile(site.durations[~long], 0.99))
         edge = max(edge, min((other for other in BUCKET_EDGES if ceiling <= other < typical), default=edge))
-    count = int(gaps.sum())
     origin = (
-        f"{edge_text(edge)} is a bucket edge under the {count:,} gap{'s' * (count != 1)} "
-        f"of about {format_ms(typical * 1000)} that the export has here"
+        f"{edge_text(edge)} is a bucket edge under {format_ms(typical * 1000)}, the typical gap of the "
+        f"export's incident at {site.span}. {(site.durations > edge).sum():,} of {len(gaps):,} gaps there exceed it"
     )
     if has_routine:
         origin += f"; those of about {format_ms(usual * 1000)} recur throughout and count as normal"
@@ -60,10 +59,12 @@ def edge_text(edge: float) -> str:
 def _typical(durations: Seconds) -> float:
     """Half of the time is in gaps at least this long.
 
-    Many trifles do not drag that down. The longest gaps are first cut to the 90th percentile, so that one
-    freak does not drag it up.
+    Many trifles do not drag that down. The longest are cut short, so that one freak does not drag it up.
     """
     ordered = np.sort(durations)
-    if len(ordered) > _SLICES:
-        ordered = np.minimum(ordered, np.quantile(ordered, 0.9, method="lower"))
+    serious = ordered[ordered >= _NEVER_ROUTINE]
+    limit = max(
+        np.quantile(ordered, 0.9, method="lower"), serious[(len(serious) - 1) // 2] if len(serious) else 0
+    )
+    ordered = np.minimum(ordered, limit)
     return float(ordered[np.searchsorted(np.cumsum(ordered), ordered.sum() / 2)])

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from opentelemetry.context import Context
 from opentelemetry.trace import SpanContext
 
 from otel_gap.conventions import Phase
@@ -108,7 +109,7 @@ class Record:
 
     topic: str
     started: int
-    caller: SpanContext
+    caller: Context
     send: SpanContext | None = None  # of its `send` span, if anything made one
     queued: int = NOT_YET
     blocked: Phases | None = None  # inside `send` itself

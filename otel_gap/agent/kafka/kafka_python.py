@@ -10,7 +10,7 @@ from time import monotonic_ns
 from types import ModuleType
 from typing import Any
 
-from opentelemetry import trace
+from opentelemetry import context, trace
 
 from otel_gap.agent.guard import guarded
 from otel_gap.agent.kafka.journey import NOT_YET, Record
@@ -32,6 +32,7 @@ _in_call = ContextVar("otel_gap.kafka.in_call", default=False)  # `close` calls 
 class KafkaPythonHooks:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
+        self._settled = recorder.settled  # bound once: each object per send is work for the collector
         self._patches = Patches()
         self._send_patch = Patches()
         self._internals = Internals(recorder, self._patches)
@@ -80,12 +81,12 @@ class KafkaPythonHooks:
                 kwargs["headers"] = copy(headers)
 
             record = _new_record(args[0] if args else kwargs.get("topic"))
-            token = sending.set((producer, record) if record else None)
+            token = sending.set((producer, record))
             try:
                 return send.__get__(producer, type(producer))(*args, **kwargs)
             except kafka_error as error:
-                if record and record.queued == NOT_YET:
-                    self._recorder.settled(record, error)
+                if record.queued == NOT_YET:
+                    self._settled(record, error)
                 raise
             finally:
                 sending.reset(token)
@@ -106,9 +107,9 @@ class KafkaPythonHooks:
     def _follow(self, future: Any, producer: Any, record: Record) -> None:
         self._recorder.watch(record)
         self._internals.attach(record, future, producer)
-        settled = self._recorder.settled
-        future.add_callback(lambda _: settled(record, None))
-        future.add_errback(partial(settled, record))
+        settle = partial(self._settled, record)
+        future.add_callback(settle)
+        future.add_errback(settle)
 
     def _around_get(self, get: Method) -> Method:
         def wrapper(future: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -134,7 +135,7 @@ class KafkaPythonHooks:
         if future.succeeded():
             return None
         # A record that was sent before the agent started is timed all the same.
-        return self._internals.record_of(future) or _new_record(self._internals.topic_of(future) or "unknown")
+        return self._internals.record_of(future) or _new_record(self._internals.topic_of(future))
 
     def _around_call(self, name: str, call: Method) -> Method:
         def wrapper(producer: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -173,6 +174,5 @@ class KafkaPythonHooks:
             self._recorder.waited(name, started, record, error, afterwards)
 
 
-@guarded
 def _new_record(topic: object) -> Record:
-    return Record(str(topic), monotonic_ns(), trace.get_current_span().get_span_context())
+    return Record(topic if isinstance(topic, str) else "unknown", monotonic_ns(), context.get_current())

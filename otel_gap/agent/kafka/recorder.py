@@ -6,7 +6,7 @@ from types import FrameType
 from typing import Any
 
 from opentelemetry import trace
-from opentelemetry.context import Context
+from opentelemetry.context import Context, get_current
 from opentelemetry.trace import Link, NonRecordingSpan, Span, SpanContext, StatusCode
 
 from otel_gap import conventions as names
@@ -37,9 +37,8 @@ class Recorder:
     def watch(self, record: Record) -> None:
         """Called inside `send`, at the moment that the client takes the record."""
         record.queued = monotonic_ns()
-        span = trace.get_current_span()
-        if (context := span.get_span_context()) is not record.caller:
-            record.send = context
+        if (span := _send_span(record)) is not None:
+            record.send = span.get_span_context()
             if self.is_open:
                 span.set_attribute(names.KAFKA_WATCHED, True)
 
@@ -54,7 +53,7 @@ class Recorder:
         if record is not None:
             record.blocked = blocked = record.blocked or {}
             blocked[phase] = blocked.get(phase, 0) + elapsed
-            if (span := trace.get_current_span()).get_span_context() is not record.caller:
+            if (span := _send_span(record)) is not None:
                 span.set_attribute(_PHASE_ATTRIBUTES[phase], blocked[phase] / 1e6)
         # Every topic's first send fetches metadata, which is worth a span only if it is slow.
         if error is not None or elapsed >= self.slow:
@@ -100,10 +99,11 @@ class Recorder:
         self._wait_span(subject, ended - started, wall_end, attributes, error, send, parent)
 
     @guarded
-    def settled(self, record: Record, error: BaseException | None) -> None:
-        """The record has its ack, or has failed for good."""
+    def settled(self, record: Record, outcome: object) -> None:
+        """The record has its ack or, if `outcome` is an exception, has failed for good."""
         if not self.is_open:
             return
+        error = outcome if isinstance(outcome, BaseException) else None
         answered = monotonic_ns()
         if (journey := record.journey) is not None:
             journey.answer(answered)
@@ -115,7 +115,7 @@ class Recorder:
         if error is None and answered - record.queued < self.slow:
             self._deliveries.record(seconds, labels)
             return
-        parent = _context_of(record.send or record.caller)
+        parent = _context_of(record.send) if record.send else record.caller
         self._deliveries.record(seconds, labels, parent)  # the context gives the histogram an exemplar
         # A record that was never queued made `send` raise, which its own span shows.
         if not record.waiters and record.queued != NOT_YET:
@@ -174,6 +174,12 @@ class Recorder:
             attributes[names.KAFKA_ATTEMPTS] = journey.attempts
             if (broker := journey.broker()) is not None:
                 attributes[names.KAFKA_BROKER] = broker
+
+
+def _send_span(record: Record) -> Span | None:
+    """Inside `send`: the span that the stock instrumentation has made current since the call began."""
+    current = get_current()
+    return None if current is record.caller else trace.get_current_span(current)
 
 
 def _context_of(span: SpanContext) -> Context:

@@ -14,7 +14,7 @@ from otel_gap.report.plain_words import shortened
 GAP_COLOR, SPAN_COLOR, QUIET_COLOR = "#c2700c", "#42699b", "#596474"
 WIDTH = 420
 _ROW_HEIGHT = 22
-_SHARPNESS = 2  # pixels to a point
+_SHARPNESS = 1.5  # pixels to a point
 _PNG_WIDTH = struct.Struct(">16xI")
 
 
@@ -29,7 +29,7 @@ class Chart(alt.LayerChart):
         (width,) = _PNG_WIDTH.unpack_from(picture.getvalue())
         return (
             {"image/png": base64.b64encode(picture.getvalue()).decode(), "text/plain": self.description},
-            {"image/png": {"width": width // _SHARPNESS}},
+            {"image/png": {"width": round(width / _SHARPNESS)}},
         )
 
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 import pytest
 import uvloop
 
+from otel_gap.demo.bulk_writer import Action, BulkWriter, Limits, Retries
 from tests.support import eventually
 
 
@@ -107,6 +108,18 @@ def test_a_loop_over_a_queue_counts_as_a_pool(serve):
     finally:
         permit.release()
     assert service.chain(stall)[-1]["text"].startswith("1 job is queued on scheduler")
+
+
+def test_the_writers_cycle_is_found_when_a_full_batch_enters_it_first(serve):
+    service, limits = serve(), Limits(actions=1, interval=0.01, backoff=0.01, retries=10**9)
+    writer = BulkWriter(dict.fromkeys, print, Retries.SHARED_SCHEDULER, limits)
+    service.start("consumer", lambda: [writer.add(Action(b"moved")) for _ in range(2)])
+    try:
+        stall = service.stall(kind="blocked", root="consumer", blocked=1, basis="inferred")
+    finally:
+        writer.abandon()
+    assert service.chain(stall)[-1]["held_by"] == "bulk-scheduler_0"
+    assert "separate pool" in advice(stall)
 
 
 def run_tasks(service, runner=asyncio.run, **jobs):

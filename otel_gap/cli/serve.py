@@ -1,0 +1,94 @@
+"""`otel-gap serve`"""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from otel_gap.cli import options
+from otel_gap.cli.output import warn, write_result
+from otel_gap.conventions import DEFAULT_MIN_GAP
+from otel_gap.durations import parse_duration
+from otel_gap.errors import InputError, require_extra
+
+_TOKEN_VARIABLE = "OTEL_GAP_TOKEN"
+
+
+def command(
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
+    http_port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="PORT", help="For OTLP/HTTP, metrics and the report.")
+    ] = 4318,
+    grpc_port: Annotated[int, typer.Option(min=0, max=65535, metavar="PORT", help="For OTLP/gRPC.")] = 4317,
+    token_file: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="PATH", help=f"Require the bearer token in this file, or else in {_TOKEN_VARIABLE}."
+        ),
+    ] = None,
+    tls_cert: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Serve TLS with this PEM chain.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="PATH", help="The key of --tls-cert.")] = None,
+    quiet_after: Annotated[
+        str, typer.Option(metavar="DURATION", help="Analyse a trace once no span of it has come for so long.")
+    ] = "10s",
+    max_wait: Annotated[
+        str,
+        typer.Option(
+            metavar="DURATION", help="The longest to hold a trace that is active or lacks a parent."
+        ),
+    ] = "5m",
+    max_memory: Annotated[
+        int, typer.Option(min=1, metavar="MIB", help="Ask senders to retry while held spans take this much.")
+    ] = 256,
+    max_request: Annotated[
+        int, typer.Option(min=1, max=1024, metavar="MIB", help="The largest request, once decompressed.")
+    ] = 64,
+    min_gap: options.MinGap = DEFAULT_MIN_GAP,
+    ignore: options.Ignore = None,
+) -> None:
+    """Receive OTLP traces from any language, and offer their gaps as Prometheus metrics."""
+    require_extra("serve", "grpc", "prometheus_client", "starlette", "uvicorn")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its core logs what we then say more plainly
+    from otel_gap.receiver.server import serve
+    from otel_gap.receiver.settings import Settings, Tls
+
+    if bool(tls_cert) != bool(tls_key):
+        raise InputError("give both --tls-cert and --tls-key")
+    settings = Settings(
+        host=host,
+        http_port=http_port,
+        grpc_port=grpc_port,
+        token=_token(token_file),
+        tls=Tls(certificate=tls_cert, key=tls_key) if tls_cert and tls_key else None,
+        quiet=parse_duration(quiet_after),
+        max_wait=parse_duration(max_wait),
+        max_held_bytes=max_memory << 20,
+        max_request_bytes=max_request << 20,
+        min_gap=parse_duration(min_gap),
+        ignore=tuple(ignore or ()),
+    )
+    if settings.max_wait < settings.quiet:
+        raise InputError(f"--max-wait ({max_wait}) must be at least --quiet-after ({quiet_after})")
+    if settings.token is None and host not in ("127.0.0.1", "::1", "localhost"):
+        warn([f"anyone who reaches {host} can send spans and read the report: set {_TOKEN_VARIABLE}"])
+    if analysis := serve(settings, lambda line: print(line, file=sys.stderr, flush=True)):
+        write_result(str(analysis))
+
+
+def _token(path: Path | None) -> str | None:
+    try:
+        token = path.read_text(encoding="utf-8-sig") if path else os.environ.get(_TOKEN_VARIABLE)
+    except (OSError, UnicodeError) as error:
+        raise InputError(
+            f"cannot read the token from {path}: {getattr(error, 'strerror', 'not UTF-8')}"
+        ) from None
+    if token is None:
+        return None
+    token = token.strip()
+    if not (token and token.isascii() and token.isprintable()):
+        raise InputError(f"the token in {path or _TOKEN_VARIABLE} must be one line of ASCII, and not empty")
+    return token

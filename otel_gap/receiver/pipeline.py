@@ -1,0 +1,103 @@
+"""Analyses the traces that are ready, and keeps what the pages show."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
+from math import inf
+
+import pyarrow as pa
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from otel_gap.alerts import streams
+from otel_gap.analysis.partition import analyze_partition
+from otel_gap.analysis.selection import Selection
+from otel_gap.api import Analysis, analyze
+from otel_gap.receiver.histograms import Histogram
+from otel_gap.receiver.holding import Holding, size_of
+from otel_gap.receiver.intake import Intake
+from otel_gap.receiver.settings import Settings
+
+_log = logging.getLogger(__name__)
+
+
+class Pipeline(Collector):
+    def __init__(self, settings: Settings) -> None:
+        self._holding = Holding(
+            quiet=settings.quiet, max_wait=settings.max_wait, max_bytes=settings.max_held_bytes
+        )
+        self.intake = Intake(self._holding, settings.max_request_bytes)
+        self._selection = Selection(min_gap_ns=round(settings.min_gap * 1e9), ignore=settings.ignore)
+        self._most_recent_bytes = settings.max_held_bytes // 4
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+
+        self._lock = threading.Lock()  # guards all that follows
+        self._gaps = Histogram(streams.GAPS.metric, "Time that no child span explains.", by_cause=True)
+        self._operations = Histogram(streams.OPERATIONS.metric, "Duration of entry spans.", by_cause=False)
+        self._recent: deque[pa.Table] = deque()
+        self._recent_bytes = 0
+        self.analysed_spans = self._failed_spans = 0
+        self.scraped_spans: int | None = None  # how many had been analysed at the last scrape
+
+    def sweep(self, now: float = inf) -> None:
+        for spans in self._holding.release(now):
+            try:
+                part = analyze_partition(spans, self._selection)
+            except Exception:
+                # One strange trace must not end the alerts of every service.
+                _log.exception("could not analyse %d spans", len(spans))
+                self._failed_spans += len(spans)
+                continue
+            with self._lock:
+                self._gaps.record(part.gaps)
+                self._operations.record(part.entries)
+                self.analysed_spans += len(spans)
+                self._recent.append(spans)
+                self._recent_bytes += size_of(spans)
+                while self._recent_bytes > self._most_recent_bytes and len(self._recent) > 1:
+                    self._recent_bytes -= size_of(self._recent.popleft())
+
+    def recent_analysis(self) -> Analysis | None:
+        with self._lock:
+            tables = list(self._recent)
+        if not tables:
+            return None
+        min_gap = timedelta(microseconds=self._selection.min_gap_ns / 1000)
+        return analyze(pa.concat_tables(tables), min_gap=min_gap, ignore=self._selection.ignore)
+
+    def metrics(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        with self._lock:
+            histograms = [self._gaps.family(), self._operations.family()]
+            analysed = self.scraped_spans = self.analysed_spans
+        yield from histograms
+        counts, intake = self._holding.counts, self.intake
+        spans = {
+            "accepted": intake.accepted_spans,
+            "rejected": intake.rejected_spans,
+            "analyzed": analysed,
+            "repeated": counts["repeated"],
+            "late": counts["late"],
+            "failed": self._failed_spans,
+        }
+        traces = {state: counts[state] for state in ("complete", "incomplete")}
+        refused = {reason.value: count for reason, count in intake.refused.items()}
+        folded = {"gap": self._gaps.folded, "operation": self._operations.folded}
+        yield _counter("spans", "Spans, by what became of them.", "outcome", spans)
+        yield _counter("traces", "Traces analysed.", "state", traces)
+        yield _counter("refused_requests", "Export requests refused.", "reason", refused)
+        yield _counter("folded", "Observations labelled `other` to bound the series.", "histogram", folded)
+        yield GaugeMetricFamily("otel_gap_serve_held_bytes", "What --max-memory caps.", self._holding.size)
+
+
+def _counter(name: str, description: str, label: str, counts: Mapping[str, int]) -> Metric:
+    family = CounterMetricFamily(f"otel_gap_serve_{name}", description, labels=[label])
+    for value, count in counts.items():
+        family.add_metric([value], count)
+    return family

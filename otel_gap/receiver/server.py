@@ -1,0 +1,69 @@
+"""Runs the receiver until it is told to stop."""
+
+import gc
+import signal
+import ssl
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+from otel_gap.api import Analysis
+from otel_gap.errors import InputError
+from otel_gap.receiver.grpc import grpc_server
+from otel_gap.receiver.http import application, http_server
+from otel_gap.receiver.pipeline import Pipeline
+from otel_gap.receiver.settings import Settings, Tls
+from otel_gap.report.html import render_report
+
+_LAST_SCRAPE_SECONDS = 20  # longer than a usual scrape interval, shorter than Kubernetes' grace period
+_NO_TRACES = "<!doctype html><title>otel-gap</title><p>No trace has been analysed yet.</p>"
+
+
+def serve(settings: Settings, say: Callable[[str], None]) -> Analysis | None:
+    """After SIGTERM or SIGINT, analyses all that it holds and returns the analysis of the recent traces."""
+    if settings.tls:
+        _check(settings.tls)
+    signals: list[int] = []  # not an Event, whose lock a handler could find taken by its own thread
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda number, frame: signals.append(number))
+    # Arrow and NumPy let go of the GIL on most calls, and would wait 5 ms each time behind a decoder.
+    sys.setswitchinterval(0.0005)
+    gc.freeze()
+    pipeline, rendering = Pipeline(settings), threading.Lock()
+
+    def report() -> str:
+        with rendering:  # each takes memory
+            analysis = pipeline.recent_analysis()
+            return render_report(analysis._result, analysis._traces) if analysis else _NO_TRACES
+
+    app = application(pipeline.intake, settings, metrics=pipeline.metrics, report=report)
+    with http_server(app, settings) as http_port, grpc_server(pipeline.intake, settings) as grpc_port:
+        url = f"{'https' if settings.tls else 'http'}://{settings.address(http_port)}"
+        say(f"OTLP/HTTP on {url}, OTLP/gRPC on {settings.address(grpc_port)}")
+        say(f"Metrics at {url}/metrics, the report at {url}/")
+        while not signals:
+            time.sleep(min(1, max(0.05, settings.quiet / 4)))
+            pipeline.sweep(time.monotonic())
+        pipeline.intake.close()
+        pipeline.sweep()
+        say(f"Stopping, with all {pipeline.analysed_spans:,} spans analysed")
+
+        def unseen() -> bool:
+            return pipeline.scraped_spans not in (None, pipeline.analysed_spans)
+
+        if unseen():
+            say(f"Waiting up to {_LAST_SCRAPE_SECONDS} s for a last scrape; another signal ends the wait")
+        deadline = time.monotonic() + _LAST_SCRAPE_SECONDS
+        while unseen() and len(signals) < 2 and time.monotonic() < deadline:
+            time.sleep(0.05)
+    return pipeline.recent_analysis()
+
+
+def _check(tls: Tls) -> None:
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(tls.certificate, tls.key, password="")
+    except OSError as error:
+        raise InputError(
+            f"{tls.certificate} and {tls.key} must be a PEM certificate and its plain key: {error.strerror}"
+        ) from None

@@ -1,0 +1,147 @@
+"""What is learnt from an export."""
+
+import random
+
+import pytest
+import yaml
+
+import otel_gap
+from otel_gap.alerts import write_alerts
+from tests.alerts.exports import analysis_of, assert_firing, series_of, traffic
+from tests.analysis.builders import client, consumer, send, server, span, table, trace, waiting_request
+from tests.support import INCIDENTS
+
+
+def learnt(analysis, folder):
+    """The site rules by kind: how often each fired, and its annotations."""
+    fired = write_alerts(analysis, folder).fired
+    rules = yaml.safe_load((folder / "rules.yml").read_text())["groups"][0]["rules"]
+    return {
+        rule["alert"].split("_")[0].removeprefix("OtelGap"): {
+            "fired": fired[rule["alert"]],
+            **rule["annotations"],
+        }
+        for rule in rules
+        if "_" in rule["alert"]
+    }
+
+
+def test_one_trace_of_the_incident_gives_a_rule_that_fires_on_it(tmp_path):
+    rule = learnt(otel_gap.analyze(INCIDENTS / "stock-4s.otlp.jsonl"), tmp_path)["SlowCall"]
+    assert rule["fired"] == 1
+    assert rule["threshold"].startswith("3 s is a bucket edge under 4.00 s")
+    assert (rule["cause"], rule["example_trace"]) == ("kafka-wait", "39bfc7fd75d0acdf0e9b977a527447d0")
+    assert "get()" in rule["advice"]
+    assert rule["runbook_url"].endswith("#slow-call")
+
+
+@pytest.mark.parametrize(
+    ("wait_ms", "edge"),
+    [
+        pytest.param(lambda minute, number: 4000 * (number == 0), "3 s", id="rare"),
+        pytest.param(lambda minute, number: 4000, "3 s", id="the whole export is the incident"),
+        pytest.param(lambda minute, number: 4000 if minute > 5 else 150, "3 s", id="most of it is"),
+        pytest.param(
+            lambda minute, number: 4000 if (minute, number) == (9, 0) else 150, "3 s", id="among routine"
+        ),
+        pytest.param(lambda minute, number: 550 if minute == 9 else 200, "250 ms", id="just above routine"),
+        pytest.param(lambda minute, number: 3100 * (number == 0), "2 s", id="just over an edge"),
+        pytest.param(
+            lambda minute, number: (4000 if minute else 900_000) * (number == 0), "3 s", id="one freak"
+        ),
+        pytest.param(
+            lambda minute, number: 5000 if minute == number == 0 else 500 * (minute == 9),
+            "250 ms",
+            id="burst",
+        ),
+        pytest.param(
+            lambda minute, number: 4000 * (minute == number == 0) or 120 * (minute == 9 and number < 15),
+            "3 s",
+            id="trifles",
+        ),
+    ],
+)
+def test_the_incident_is_never_learnt_as_normal(tmp_path, wait_ms, edge):
+    rules = learnt(analysis_of(traffic(20, 30, wait_ms)), tmp_path)
+    assert rules["HiddenTimeFastBurn"]["threshold"].startswith(f"{edge} is")
+    assert rules["HiddenTimeFastBurn"]["fired"] or rules["SlowCall"]["fired"]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_every_site_has_a_rule_that_fires_on_its_own_export(tmp_path, seed):
+    rng = random.Random(seed)
+    share, scale = 10 ** rng.uniform(-2, 0), 10 ** rng.uniform(0, 4)
+    requests = traffic(
+        rng.randint(1, 30),
+        rng.randint(1, 20),
+        lambda *_: (rng.random() < share) * (100 + scale * rng.random()),
+    )
+    rules = learnt(analysis_of([*requests, (0, 100)]), tmp_path)
+    assert sum(rules[kind]["fired"] for kind in ("SlowCall", "HiddenTimeFastBurn") if kind in rules)
+
+
+@pytest.mark.slow
+def test_the_counts_that_are_printed_are_what_prometheus_does(tmp_path):
+    """Routine gaps of 150 ms all along, and two bouts of 4 s waits."""
+    requests = traffic(100, 30, lambda minute, number: 4000 if minute in (30, 31, 80, 81) else 150)
+    rules = learnt(analysis_of(requests), tmp_path)
+    fast, slow = "HiddenTimeFastBurn", "HiddenTimeSlowBurn"
+    assert [rules[kind]["fired"] for kind in (fast, slow, "SlowCall")] == [2, 2, 2]
+    everything = [fast, slow, "SlowCall"]
+    expected = {29: [], 33: everything, 45: everything[1:], 70: [], 83: everything, 95: everything[1:]}
+    assert_firing(tmp_path, series_of(requests, 100), expected)
+
+
+@pytest.mark.slow
+def test_a_sites_rule_survives_a_namespace_other_ids_and_a_newly_named_cause(tmp_path):
+    write_alerts(otel_gap.analyze(table(trace(server("GET /users/123", 0, 800)))), tmp_path)
+
+    def at(span_name):
+        return series_of([(70, 800)], 5, f'job="prod/shop", span_name="{span_name}"', cause="sleep")
+
+    assert_firing(tmp_path, at("GET /users/98765"), {3: ["SlowCall"]})
+    assert_firing(tmp_path, at("GET /users/{id}"), {3: ["SlowCall"]})
+    assert_firing(tmp_path, at("GET /users/me"), {3: []})
+
+
+@pytest.mark.slow
+def test_a_service_whose_rules_match_nothing_says_so(tmp_path):
+    write_alerts(otel_gap.analyze(table(waiting_request(4000))), tmp_path)
+    elsewhere = series_of(
+        traffic(35, 5, lambda *_: 0), 35, 'job="collector", exported_job="shop", span_name="x"'
+    )
+    assert_firing(tmp_path, elsewhere, {25: [], 35: ["ServiceUnwatched"]})
+
+
+def test_a_gap_below_the_entry_span_is_set_against_its_services_calls(tmp_path):
+    step = lambda wait: span("price", 0, 10 + wait, client("SELECT", 0, 10))  # noqa: E731
+    traces = [trace(server("POST /orders", 0, 4010, step(4000)), at=second * 1000) for second in range(60)]
+    rule = learnt(otel_gap.analyze(table(*traces)), tmp_path)["HiddenTimeFastBurn"]
+    assert rule["fired"] == 1
+    assert "of all calls" in rule["summary"]
+
+
+def test_a_wait_in_the_broker_gets_its_own_rule(tmp_path):
+    handoff = trace(send(0, 1, consumer("orders receive", 8000, 8001, service="billing")))
+    rule = learnt(otel_gap.analyze(table(handoff)), tmp_path)["SlowCall"]
+    assert (rule["cause"], rule["fired"]) == ("broker-queue", 1)
+
+
+def test_a_cliff_in_the_export_fires_the_cliff_rule(tmp_path):
+    requests = traffic(10, 200, lambda *_: 0) + [(600 + 20 * step, 0) for step in range(30)]
+    assert write_alerts(analysis_of(requests), tmp_path).fired["OtelGapThroughputCliff"] == 1
+
+
+def test_an_export_without_gaps_gives_the_default_rules(tmp_path):
+    assert learnt(analysis_of(traffic(1, 5, lambda *_: 0)), tmp_path) == {}
+
+
+def test_sites_past_the_twentieth_are_left_to_the_default_rules(tmp_path):
+    traces = [
+        waiting_request(4000 + number, name=f"POST /{letter}")
+        for number, letter in enumerate("abcdefghijklmnopqrstuvw")
+    ]
+    written = write_alerts(otel_gap.analyze(table(*traces)), tmp_path)
+    assert sum(name.startswith("OtelGapSlowCall_") for name in written.fired) == 20
+    assert written.fired["OtelGapSlowCall"] == 3
+    assert "3 lesser sites" in str(written)

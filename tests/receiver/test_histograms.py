@@ -1,0 +1,46 @@
+import pyarrow as pa
+
+from otel_gap.alerts.streams import OPERATIONS
+from otel_gap.receiver.histograms import Histogram
+
+
+def recorded(*rows):
+    histogram = Histogram(OPERATIONS.metric, "", by_cause=False)
+    for batch in rows:
+        histogram.record(pa.table(list(zip(*batch, strict=True)), names=["service", "span", "duration_ns"]))
+    return histogram
+
+
+def counts(histogram):
+    samples = histogram.family().samples
+    return {(s.labels["job"], s.labels["span_name"]): s.value for s in samples if s.name.endswith("_count")}
+
+
+def word(number):
+    return "".join(chr(ord("g") + int(digit)) for digit in str(number))
+
+
+def test_a_duration_on_an_edge_is_in_that_bucket():
+    samples = recorded([("a", "b", 3 * 10**9)], [("a", "b", 3 * 10**9 + 1)]).family().samples
+    buckets = {sample.labels.get("le"): sample.value for sample in samples}
+    assert [buckets[edge] for edge in ("2", "3", "5", "+Inf")] == [0, 1, 2, 2]
+
+
+def test_ids_in_names_make_no_new_series():
+    assert counts(recorded([("a", f"GET /users/{n}", 1) for n in range(500)])) == {
+        ("a", "GET /users/{id}"): 500
+    }
+
+
+def test_unruly_names_are_folded_and_crowd_out_no_other_service():
+    histogram = recorded(
+        [("wild", word(n), 1) for n in range(1000)], [("tame", "GET /", 1), ("tame", "x" * 999, 1)]
+    )
+    series = counts(histogram)
+    assert (len(series), series["wild", "other"], series["tame", "GET /"]) == (203, 800, 1)
+    assert (sum(series.values()), histogram.folded) == (1002, 801)
+
+
+def test_services_are_bounded_too():
+    series = counts(recorded([(word(n), "GET /", 1) for n in range(1000)]))
+    assert (len(series), series["other", "other"]) == (201, 800)
