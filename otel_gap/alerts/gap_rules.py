@@ -15,8 +15,8 @@ from otel_gap.alerts.observed import Seconds, Site
 from otel_gap.alerts.promql import SERVICE, Match, Stream, equals, of_service, regex_literal, window
 from otel_gap.alerts.thresholds import Incident, edge_text, incident_of, is_routine
 from otel_gap.analysis.advice import advise
-from otel_gap.analysis.names import PLACEHOLDER
 from otel_gap.conventions import CAUSE, DESTINATION, SPAN_NAME, Cause
+from otel_gap.span_names import PLACEHOLDER
 
 MOST_SITES = 20
 _RARE_EDGE, _RARE_MINUTES = 3.0, 30

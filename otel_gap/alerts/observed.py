@@ -11,9 +11,9 @@ from otel_gap.analysis.arrays import group_rows, members
 from otel_gap.analysis.cliffs import Cliff
 from otel_gap.analysis.columns import Labels, to_numpy
 from otel_gap.analysis.endpoints import Operations
-from otel_gap.analysis.names import normalize
 from otel_gap.analysis.result import Result
 from otel_gap.conventions import Cause
+from otel_gap.span_names import normalize
 
 Seconds = NDArray[np.float64]
 

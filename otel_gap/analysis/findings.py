@@ -9,8 +9,8 @@ from otel_gap.analysis.advice import advise
 from otel_gap.analysis.arrays import NS_PER_MS, Floats, Ints, group_rows, members
 from otel_gap.analysis.columns import Labels, to_numpy
 from otel_gap.analysis.evidence import PHASE_COLUMNS
-from otel_gap.analysis.names import normalize
 from otel_gap.conventions import Cause
+from otel_gap.span_names import normalize
 
 _EXAMPLES = 3
 

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from otel_gap import conventions
 from otel_gap.analysis.arrays import Bools, Ints, best_of_each, flagged, fold_upward, pick, top_ancestor
 from otel_gap.analysis.columns import Labels, detail, to_numpy, whole
-from otel_gap.analysis.names import normalize
 from otel_gap.analysis.notices import Notice
+from otel_gap.span_names import normalize
 from otel_gap.span_table import Kind
 
 _FETCHES = re.compile(r"(^|[\s/.:])(receive|poll)(_?messages?)?($|[\s/:(])", re.IGNORECASE)

@@ -8,7 +8,7 @@ import numpy as np
 
 from otel_gap.analysis.arrays import Bools, Ints
 from otel_gap.analysis.columns import Labels
-from otel_gap.analysis.names import normalize
+from otel_gap.span_names import normalize
 
 _IGNORABLE = ("service", "span", "after", "before", "peer", "cause")
 

@@ -2,7 +2,6 @@
 
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -36,8 +35,6 @@ def build_app(arguments: list[str]) -> typer.Typer:
     )
     # A command starts faster without the others' imports.
     for name in [name for name in COMMANDS if arguments[:1] == [name]] or COMMANDS:
-        if not find_spec(f"otel_gap.cli.{name}"):
-            continue
         command = import_module(f"otel_gap.cli.{name}").command
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)

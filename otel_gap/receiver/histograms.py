@@ -12,8 +12,8 @@ from prometheus_client.core import HistogramMetricFamily
 from otel_gap.alerts.promql import SERVICE, SOURCE, Metric, Names
 from otel_gap.analysis.arrays import group_rows
 from otel_gap.analysis.columns import Labels, to_numpy
-from otel_gap.analysis.names import normalize
 from otel_gap.conventions import BUCKET_EDGES, CAUSE, SPAN_NAME
+from otel_gap.span_names import normalize
 
 OTHER = "other"
 # Each run has series of its own. Otherwise a count of 1 before a restart and 1 after it hides the second gap.

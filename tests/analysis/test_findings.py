@@ -1,7 +1,7 @@
 import pytest
 
 from otel_gap.analysis.gate import over_limit
-from otel_gap.analysis.names import normalize
+from otel_gap.span_names import normalize
 from tests.analysis.builders import (
     client,
     consumer,

@@ -7,10 +7,10 @@ from itertools import islice
 from statistics import median
 from typing import Literal
 
-from otel_gap.analysis.names import normalize
 from otel_gap.durations import format_ms
 from otel_gap.report.waterfall.tree import Node, Trace, Window
 from otel_gap.report.wording import counted
+from otel_gap.span_names import normalize
 
 _NEVER_FOLDED = 25  # a trace of this many rows is read at a glance
 _REPEATED = 5  # siblings of one name
