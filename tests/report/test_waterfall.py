@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from otel_gap import InputError
 from otel_gap.report.waterfall.folding import fold
 from otel_gap.report.waterfall.text import render_waterfall
-from tests.analysis.builders import consumer, evidence, send, server, span, trace, waiting_request
+from tests.analysis.builders import client, consumer, evidence, send, server, span, trace, waiting_request
 from tests.report.samples import HOSTILE, STOCK, STOCK_TRACE, analysis_of, hostile, shop
 from tests.support import otel_gap_cli
 
@@ -78,6 +78,11 @@ def test_evidence_becomes_the_notes_of_its_gap():
     assert "in-flight 2.70 s, queue 300 ms" in kafka
     assert "wait orders" not in kafka
     assert "at stock.py:41 in reserve" in sleep
+
+
+def test_a_gap_around_a_call_names_the_callee():
+    callee = server("GET /routes", 900, 990, span("query", 900, 990), service="routes")
+    assert "calling routes" in drawn(trace(server("root", 0, 1000, client("GET", 0, 1000, callee))))
 
 
 def test_evidence_too_short_to_explain_a_gap_keeps_its_row():

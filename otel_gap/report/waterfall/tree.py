@@ -150,7 +150,7 @@ def _gap_node(gap: dict[str, Any], owner: Node, origin: int) -> Node:
         critical=(max(start, on_path[0]), min(end, on_path[1])) if on_path else None,
         finding=gap["finding"],
         remark="" if gap["basis"] == Basis.NONE else gap["basis"],
-        notes=tuple(filter(None, (_phases(gap), _code(gap), _consumer(gap)))),
+        notes=tuple(filter(None, (_phases(gap), _code(gap), _peer(gap)))),
     )
 
 
@@ -167,5 +167,7 @@ def _code(gap: dict[str, Any]) -> str:
     return f"at {file}{f':{line}' if line else ''}{f' in {function}' if function else ''}"
 
 
-def _consumer(gap: dict[str, Any]) -> str:
-    return f'until "{gap["before"]}" in {gap["peer"]}' if gap["position"] == Position.HANDOFF else ""
+def _peer(gap: dict[str, Any]) -> str:
+    if gap["position"] == Position.HANDOFF:
+        return f'until "{gap["before"]}" in {gap["peer"]}'
+    return f"calling {gap['peer']}" if gap["peer"] else ""
