@@ -105,12 +105,12 @@ def link_task(actor: Actor, work: Work) -> None:
         if is_a(future, asyncio.Task):
             actor.thread.wait = Wait(On.FUTURE, "a task", task_key(future))
             return
-        if wait := work.wait_for(_source_of(future), actor):
+        if wait := work.wait_for(source_of(future), actor):
             actor.thread.wait = wait
             return
 
 
-def _source_of(future: object) -> object:
+def source_of(future: object) -> object:
     """The pool's future behind one from `run_in_executor`, which only a callback's closure refers to."""
     for callback, _ in attribute(future, "_callbacks") or ():
         if type(callback) is FunctionType and callback.__code__.co_name == "_call_check_cancel":

@@ -104,7 +104,7 @@ class Work:
         workers = sorted((actor.thread for actor in crew.workers), key=by_name)
         for worker in workers:
             worker.pool = key
-        count, jobs = _contents(crew.jobs)
+        count, jobs = queued_jobs(crew.jobs)
         for job in jobs:
             if is_a(future := attribute(job, "future"), Future):
                 self._queued[id(future)] = key
@@ -112,7 +112,7 @@ class Work:
         self._snapshot.pools[key] = Pool(name, tuple(worker.id for worker in workers), crew.free, count)
 
 
-def _contents(jobs: Any) -> tuple[int, list[Any]]:
+def queued_jobs(jobs: Any) -> tuple[int, list[Any]]:
     """How many jobs are queued, and which, without taking the queue's lock."""
     if is_a(jobs, queue.SimpleQueue):
         if (size := queue.SimpleQueue.qsize(jobs)) > _MOST_JOBS_READ:

@@ -1,0 +1,61 @@
+"""Recent readings of CPU clocks, from which the CPU time of any recent moment is estimated."""
+
+import threading
+import time
+from _thread import get_ident, get_native_id
+from collections import deque
+
+from otel_gap.agent.live import kernel
+
+
+class History:
+    def __init__(self, length: int) -> None:
+        self._readings: deque[tuple[int, int]] = deque(maxlen=length)
+
+    def add(self, moment: int, value: int) -> None:
+        self._readings.append((moment, value))
+
+    def used_since(self, start: int, now: int, value: int) -> int:
+        """How far the clock, which reads `value` now, has moved since `start`."""
+        later = now, value
+        for moment, reading in reversed(self._readings.copy()):
+            if moment <= start:
+                share = (later[0] - start) / max(1, later[0] - moment)
+                return max(0, value - later[1] + round((later[1] - reading) * share))
+            if moment < now:
+                later = moment, reading
+        return max(0, value - later[1])
+
+
+class ThreadClock:
+    """Made on the thread that it stands for."""
+
+    def __init__(self) -> None:
+        self.ident = get_ident()
+        self.native_id = get_native_id()
+        self.history = History(16)
+        self.wakes: int | None = None  # as last counted
+        self.stale_at = 0
+        self.has_ended = False  # after which its ids may be another thread's
+
+    def read_own(self, valid_for: int) -> None:
+        now = time.time_ns()
+        self.stale_at = now + valid_for
+        self.wakes = kernel.own_wakes()
+        self.history.add(now, time.thread_time_ns())
+
+
+class _Lease:
+    """Held by a thread's local storage alone, so it goes when the thread does."""
+
+    def __init__(self, clock: ThreadClock) -> None:
+        self._clock = clock
+
+    def __del__(self) -> None:
+        self._clock.has_ended = True
+
+
+class OwnClock(threading.local):
+    def __init__(self) -> None:
+        self.clock = ThreadClock()
+        self._lease = _Lease(self.clock)
