@@ -66,6 +66,8 @@ THREAD_CPU_MS = "otel_gap.thread.cpu_ms"
 GC_MS = "otel_gap.thread.gc_ms"
 
 KAFKA_PHASE = "otel_gap.kafka.phase"  # the longest
+KAFKA_PENDING_PHASE = "otel_gap.kafka.pending_phase"  # where the record was when the caller gave up
+KAFKA_PENDING_RECORDS = "otel_gap.kafka.pending_records"  # left by a `flush` that gave up without raising
 KAFKA_ATTEMPTS = "otel_gap.kafka.attempts"
 KAFKA_ACKS = "otel_gap.kafka.acks"
 KAFKA_LINGER_MS = "otel_gap.kafka.linger_ms"
