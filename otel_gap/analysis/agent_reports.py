@@ -63,9 +63,13 @@ def read_reports(reports: pa.Table) -> tuple[list[Stall], list[Deliveries]]:
         )
         for (service, topic, error), records in deliveries.items()
     ]
+    return worst_first(list(map(_stall, stalls.values())), summed)
+
+
+def worst_first(stalls: list[Stall], deliveries: list[Deliveries]) -> tuple[list[Stall], list[Deliveries]]:
     return (
-        sorted(map(_stall, stalls.values()), key=lambda stall: -stall.blocked),
-        sorted(summed, key=lambda group: (group.error_type is None, -group.count)),
+        sorted(stalls, key=lambda stall: (-stall.blocked, stall.start_ns, stall.service)),
+        sorted(deliveries, key=lambda group: (group.error_type is None, -group.count, group.service)),
     )
 
 

@@ -34,9 +34,9 @@ class Cliff:
     after_p50_ms: float | None  # null if nothing finished at all
 
 
-def find_cliffs(operations: Operations) -> list[Cliff]:
+def find_cliffs(operations: Operations, everything: Ints) -> list[Cliff]:
+    """`everything` is the sorted starts of all the export's entry spans, or their `outline`."""
     cliffs: list[Cliff] = []
-    everything = np.sort(operations.start)
     for (service, span), rows, selected in zip(
         operations.names, operations.rows, operations.selected, strict=True
     ):
@@ -61,7 +61,22 @@ def find_cliffs(operations: Operations) -> list[Cliff]:
                         after_p50_ms=after,
                     )
                 )
-    return sorted(cliffs, key=lambda cliff: cliff.after_per_min - cliff.before_per_min)
+    return steepest_first(cliffs)
+
+
+def steepest_first(cliffs: list[Cliff]) -> list[Cliff]:
+    return sorted(
+        cliffs, key=lambda each: (each.after_per_min - each.before_per_min, each.service, each.span)
+    )
+
+
+def outline(starts: Ints) -> Ints:
+    """The first and last few of each second, in order: enough to tell where the export is all but empty."""
+    starts = np.sort(starts)
+    second, row = starts // _SECOND, np.arange(len(starts))
+    from_first = row - np.searchsorted(second, second)
+    from_last = np.searchsorted(second, second, "right") - 1 - row
+    return starts[np.minimum(from_first, from_last) <= _STRAGGLERS]
 
 
 def _per_minute(count: int, ns: int) -> float:

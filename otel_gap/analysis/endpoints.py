@@ -39,10 +39,10 @@ class Operations:
 
 
 def measure_endpoints(
-    operations: Operations, findings: list[Finding], finding: Ints, entry: Ints, saved_ns: Ints
-) -> list[Endpoint]:
-    """Most hidden time first. Also adds each finding's gains, given what it costs which entry span."""
-    endpoints = []
+    operations: Operations, finding: Ints, entry: Ints, saved_ns: Ints
+) -> tuple[list[Endpoint], list[tuple[int, Gain]]]:
+    """The endpoints, and their gains with each one's finding, given what it costs which entry span."""
+    endpoints, gains = [], []
     savings_of = members(operations.of_entry[entry], len(operations.rows))
     for number, ((service, span), rows) in enumerate(zip(operations.names, operations.rows, strict=True)):
         durations = operations.duration[rows] / NS_PER_MS
@@ -69,22 +69,31 @@ def measure_endpoints(
             was = operations.duration[entry[own[shared]]]
             without = _replaced(ascending, was / NS_PER_MS, (was - saved_ns[own[shared]]) / NS_PER_MS)
             p50_without, p99_without = percentiles(without)
-            findings[finding[own[first]]].gains.append(
-                Gain(
-                    service=service,
-                    span=span,
-                    p50_ms=p50,
-                    p99_ms=p99,
-                    p50_without_ms=p50_without,
-                    p99_without_ms=p99_without,
-                )
+            gain = Gain(
+                service=service,
+                span=span,
+                p50_ms=p50,
+                p99_ms=p99,
+                p50_without_ms=p50_without,
+                p99_without_ms=p99_without,
             )
-    for each in findings:
-        each.gains.sort(
-            key=lambda gain: (gain.p99_without_ms - gain.p99_ms, gain.p50_without_ms - gain.p50_ms)
-        )
-        del each.gains[_MOST_GAINS:]
-    return sorted(endpoints, key=lambda endpoint: (-endpoint.hidden_ms, -endpoint.total_ms))
+            gains.append((int(finding[own[first]]), gain))
+    return endpoints, gains
+
+
+def add_gains(findings: list[Finding], gains: list[tuple[int, Gain]]) -> None:
+    """Gives each finding its largest."""
+    for number, gain in sorted(gains, key=lambda pair: _largest_first(pair[1])):
+        if len(findings[number].gains) < _MOST_GAINS:
+            findings[number].gains.append(gain)
+
+
+def _largest_first(gain: Gain) -> tuple[float, float, str, str]:
+    return gain.p99_without_ms - gain.p99_ms, gain.p50_without_ms - gain.p50_ms, gain.service, gain.span
+
+
+def most_hidden_first(endpoints: list[Endpoint]) -> list[Endpoint]:
+    return sorted(endpoints, key=lambda each: (-each.hidden_ms, -each.total_ms, each.service, each.span))
 
 
 def _replaced(ascending: Floats, old: Floats, new: Floats) -> Floats:

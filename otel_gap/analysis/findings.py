@@ -14,6 +14,8 @@ from otel_gap.span_names import normalize
 
 _EXAMPLES = 3
 
+SiteKey = tuple[tuple[object, ...], ...]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Code:
@@ -93,6 +95,14 @@ def site_codes(gaps: pa.Table) -> tuple[Ints, Ints]:
     """Each gap's finding, in an order that depends on names alone, and one gap of each finding."""
     _, line = np.unique(to_numpy(gaps["code_line"], -1), return_inverse=True)
     return group_rows(*(labels.codes for labels in _site_labels(gaps).values()), line)
+
+
+def site_keys(gaps: pa.Table, rows: Ints) -> list[SiteKey]:
+    """What names these gaps' findings in any table. Keys sort as `site_codes` do."""
+    gaps = gaps.take(rows)
+    columns = [labels.to_list() for labels in _site_labels(gaps).values()]
+    columns.append(gaps["code_line"].to_pylist())
+    return [tuple(() if value is None else (value,) for value in site) for site in zip(*columns, strict=True)]
 
 
 def group_findings(gaps: pa.Table) -> tuple[list[Finding], list[Ints]]:

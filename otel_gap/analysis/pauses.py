@@ -63,7 +63,11 @@ def find_pauses(gaps: pa.Table, activity: Mapping[Process, list[Ints]]) -> tuple
                         examples=traces[:3],
                     )
                 )
-    return pa.array(paused, mask=~(paused | ran)), sorted(pauses, key=lambda pause: pause.start_ns)
+    return pa.array(paused, mask=~(paused | ran)), earliest_first(pauses)
+
+
+def earliest_first(pauses: list[Pause]) -> list[Pause]:
+    return sorted(pauses, key=lambda pause: (pause.start_ns, pause.service or "", pause.instance or ""))
 
 
 def _in_step(rows: Ints, start: Ints, end: Ints, slack: Ints) -> list[Ints]:

@@ -12,8 +12,8 @@ from otel_gap.analysis.agent_reports import Deliveries, Stall, read_reports
 from otel_gap.analysis.arrays import NS_PER_MS, Ints
 from otel_gap.analysis.baseline import compare
 from otel_gap.analysis.cliffs import Cliff, find_cliffs
-from otel_gap.analysis.columns import to_numpy
-from otel_gap.analysis.endpoints import Endpoint, Operations, measure_endpoints
+from otel_gap.analysis.columns import joined, to_numpy
+from otel_gap.analysis.endpoints import Endpoint, Operations, add_gains, measure_endpoints, most_hidden_first
 from otel_gap.analysis.findings import Finding, group_findings
 from otel_gap.analysis.gap_table import INTERNAL
 from otel_gap.analysis.notices import Notice, as_warnings
@@ -57,33 +57,32 @@ def summarize(
     baseline: Result | None = None,
 ) -> Result:
     """There must be at least one part, if only that of an empty table."""
-    gaps = _joined([part.gaps for part in parts])
-    order = to_numpy(pc.sort_indices(gaps, _LONGEST_FIRST))
+    gaps = joined([part.gaps for part in parts])
+    order = longest_first(gaps)
     gaps = gaps.take(order)
     paused, pauses = find_pauses(gaps, _activity(parts))
     gaps = gaps.append_column("process_pause", paused)
 
     findings, rows_of = group_findings(gaps)
-    calls = Calls(_joined([part.calls for part in parts]))
+    calls = Calls(joined([part.calls for part in parts]))
     add_traits(findings, rows_of, gaps, calls)
-    if baseline:
-        findings += compare(findings, calls, baseline.findings, selection.min_gap_ns / NS_PER_MS)
-    ranking = sorted(range(len(findings)), key=lambda number: _rank(findings[number]))
+    findings, ranks = rank(findings, calls, selection, baseline)
     finding_of_gap = np.empty(len(gaps), dtype=np.int64)
-    for rank, number in enumerate(ranking):
-        if findings[number].count:
-            finding_of_gap[rows_of[number]] = rank
-    findings = [findings[number] for number in ranking]
+    for rows, place in zip(rows_of, ranks, strict=True):
+        finding_of_gap[rows] = place
 
-    entries = _joined([part.entries for part in parts])
+    entries = joined([part.entries for part in parts])
     operations = Operations(entries)
     gap, entry, saved_ns = _savings(parts)
-    stalls, deliveries = read_reports(_joined([part.reports for part in parts]))
+    endpoints, gains = measure_endpoints(operations, finding_of_gap[np.argsort(order)[gap]], entry, saved_ns)
+    add_gains(findings, gains)
+    stalls, deliveries = read_reports(joined([part.reports for part in parts]))
+    if baseline:
+        warnings = [*warnings, *(f"baseline: {warning}" for warning in baseline.warnings)]
     notices: Counter[Notice] = sum((part.notices for part in parts), Counter())
     span_count = sum(part.span_count for part in parts)
     if span_count and not any(part.selected_count for part in parts):
         warnings = [*warnings, "no span matches the chosen service, span name and times"]
-    shown = [*_FIRST_COLUMNS, *(name for name in gaps.column_names if name not in _FIRST_COLUMNS + INTERNAL)]
     return Result(
         sources=list(sources),
         selection=selection,
@@ -91,26 +90,39 @@ def summarize(
         trace_count=sum(part.trace_count for part in parts),
         ignored_count=sum(part.ignored_count for part in parts),
         warnings=[*warnings, *as_warnings(notices)],
-        gaps=gaps.select(shown).append_column("finding", pa.array(finding_of_gap)),
+        gaps=as_shown(gaps, finding_of_gap),
         findings=findings,
         entries=entries,
-        endpoints=measure_endpoints(
-            operations, findings, finding_of_gap[np.argsort(order)[gap]], entry, saved_ns
-        ),
+        endpoints=most_hidden_first(endpoints),
         pauses=pauses,
-        cliffs=find_cliffs(operations),
+        cliffs=find_cliffs(operations, np.sort(operations.start)),
         stalls=stalls,
         deliveries=deliveries,
         baseline=baseline,
     )
 
 
-def _rank(finding: Finding) -> tuple[float, float]:
+def rank(
+    findings: list[Finding], calls: Calls, selection: Selection, baseline: Result | None
+) -> tuple[list[Finding], list[int]]:
+    """The findings in order, with those that only the baseline has, and the place of each given one."""
+    gone = compare(findings, calls, baseline.findings, selection.min_gap_ns / NS_PER_MS) if baseline else []
+    every = [*findings, *gone]
+    ranking = sorted(range(len(every)), key=lambda number: _weight(every[number]))
+    return [every[number] for number in ranking], np.argsort(ranking)[: len(findings)].tolist()
+
+
+def longest_first(gaps: pa.Table) -> Ints:
+    return to_numpy(pc.sort_indices(gaps, _LONGEST_FIRST))
+
+
+def as_shown(gaps: pa.Table, finding_of_gap: Ints) -> pa.Table:
+    shown = [*_FIRST_COLUMNS, *(name for name in gaps.column_names if name not in _FIRST_COLUMNS + INTERNAL)]
+    return gaps.select(shown).append_column("finding", pa.array(finding_of_gap))
+
+
+def _weight(finding: Finding) -> tuple[float, float]:
     return -(finding.total_ms if finding.growth_ms is None else finding.growth_ms), -finding.total_ms
-
-
-def _joined(tables: list[pa.Table]) -> pa.Table:
-    return pa.concat_tables(tables).unify_dictionaries().combine_chunks()
 
 
 def _activity(parts: Sequence[Part]) -> dict[Process, list[Ints]]:

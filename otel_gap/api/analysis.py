@@ -9,12 +9,15 @@ import pyarrow as pa
 
 from otel_gap.analysis.agent_reports import Stall
 from otel_gap.analysis.cliffs import Cliff
+from otel_gap.analysis.columns import as_text
 from otel_gap.analysis.endpoints import Endpoint
 from otel_gap.analysis.findings import Finding
 from otel_gap.analysis.pauses import Pause
 from otel_gap.analysis.resolved import resolve_spans
 from otel_gap.analysis.result import Result
 from otel_gap.api.traces import find_trace, worst_trace
+from otel_gap.errors import InputError
+from otel_gap.report.links import check_trace_url
 from otel_gap.report.text import render_text
 from otel_gap.report.waterfall.tree import Trace, build_trace
 from otel_gap.sources.spool import Spool
@@ -33,6 +36,7 @@ class Analysis:
 
     def __init__(self, result: Result, spool: Spool) -> None:
         self._result = result
+        self._overview = result  # for the reports that count the gaps without listing them
         self._spool = spool
 
     @cached_property
@@ -73,6 +77,27 @@ class Analysis:
     def warnings(self) -> list[str]:
         return self._result.warnings
 
+    def report(self, format: str = "text", *, top: int = 10, trace_url: str | None = None) -> str:
+        """What `otel-gap analyze` writes with these options: `text`, `json`, `csv` or `html`."""
+        if trace_url is not None:
+            check_trace_url(trace_url)
+        match format:  # each is imported only when it is asked for
+            case "text":
+                return render_text(self._overview, top)
+            case "json":
+                from otel_gap.report.json import render_json
+
+                return render_json(self._result)
+            case "csv":
+                from otel_gap.report.csv import render_csv
+
+                return render_csv(self._result, trace_url)
+            case "html":
+                from otel_gap.report.html import render_report
+
+                return render_report(self._overview, self._traces, trace_url)
+        raise InputError(f"unknown format {format!r}: use text, json, csv or html")
+
     def plot_findings(self) -> "Chart":
         """The hidden time of the first ten findings."""
         from otel_gap.report.charts import findings_chart
@@ -112,10 +137,10 @@ class Analysis:
     def _repr_html_(self) -> str:
         from otel_gap.report.html import render_summary
 
-        return render_summary(self._result)
+        return render_summary(self._overview)
 
     def __str__(self) -> str:
-        return render_text(self._result)
+        return self.report()
 
     def __repr__(self) -> str:
         result = self._result
@@ -135,11 +160,7 @@ def _table_frame(table: pa.Table) -> "pd.DataFrame":
     import pandas as pd
 
     # Plain text, since categories surprise in groupby; and nanoseconds do not survive as floats.
-    plain = [
-        field.with_type(pa.string()) if pa.types.is_dictionary(field.type) else field
-        for field in table.schema
-    ]
-    table = table.cast(pa.schema(plain))
+    table = as_text(table)
     frame: pd.DataFrame = table.to_pandas(maps_as_pydicts="lossy")
     for name in ("end_ns", "critical_start_ns", "critical_end_ns", "code_line", "process_pause"):
         if name in table.column_names:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
@@ -15,8 +15,8 @@ from otel_gap.analysis.partition import Part, analyze_partition
 from otel_gap.analysis.result import Result, summarize
 from otel_gap.analysis.selection import Selection
 from otel_gap.api.analysis import Analysis
+from otel_gap.api.arguments import selection_of, several
 from otel_gap.conventions import DEFAULT_MIN_GAP
-from otel_gap.durations import parse_duration, parse_time
 from otel_gap.errors import InputError
 from otel_gap.sources import read
 from otel_gap.sources.options import ReadLog, ReadOptions
@@ -55,44 +55,28 @@ def analyze(
 
     The options are those of `otel-gap analyze`. Raises `InputError` for bad input.
     """
-    seconds = min_gap.total_seconds() if isinstance(min_gap, timedelta) else parse_duration(str(min_gap))
-    selection = Selection(
-        min_gap_ns=round(seconds * 1e9),
-        services=_several(service),
-        spans=_several(span),
-        since_ns=parse_time(since),
-        until_ns=parse_time(until),
-        ignore=_several(ignore),
-    )
-    if selection.since_ns and selection.until_ns and selection.since_ns >= selection.until_ns:
-        raise InputError(f"--since ({since}) must be earlier than --until ({until})")
+    selection = selection_of(min_gap, service, span, since, until, ignore)
     options = ReadOptions(
         input_format=input_format,
         columns=columns or {},
         time_unit=time_unit,
         headers=headers or {},
-        trace_ids=_several(trace),
+        trace_ids=several(trace),
         services=selection.services,
         since_ns=selection.since_ns,
         until_ns=selection.until_ns,
         limit=limit,
     )
     earlier = None
-    if _several(baseline):
+    if several(baseline):
         # A baseline is from another time, and has other traces.
         earlier = _analyze(
-            _several(baseline),
+            several(baseline),
             dataclasses.replace(options, since_ns=None, until_ns=None, trace_ids=()),
             dataclasses.replace(selection, since_ns=None, until_ns=None),
             progress,
         )._result
-    return _analyze(_several(source), options, selection, progress, earlier)
-
-
-def _several(value: Any) -> list[Any]:
-    if value is None:
-        return []
-    return list(value) if isinstance(value, Iterator | list | tuple | set) else [value]
+    return _analyze(several(source), options, selection, progress, earlier)
 
 
 def _analyze(
@@ -121,12 +105,8 @@ def _analyze(
             progress(f"Analysing: {len(parts) / len(partitions):.0%}")
     if options.trace_ids and not any(part.span_count for part in parts):
         raise InputError(f"no trace {', '.join(options.trace_ids)} in {', '.join(log.names[:3])}")
-    warnings = [
-        *log.warnings,
-        *(f"baseline: {warning}" for warning in (baseline.warnings if baseline else ())),
-    ]
     return Analysis(
-        summarize(parts, selection, sources=log.names, warnings=warnings, baseline=baseline), spans
+        summarize(parts, selection, sources=log.names, warnings=log.warnings, baseline=baseline), spans
     )
 
 

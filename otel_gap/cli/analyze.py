@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -12,9 +12,6 @@ from otel_gap.conventions import DEFAULT_MIN_GAP
 from otel_gap.durations import format_ms, parse_duration
 from otel_gap.report.links import check_trace_url
 from otel_gap.sources.options import ReadOptions
-
-if TYPE_CHECKING:
-    from otel_gap.api import Analysis
 
 GAP_TOO_LONG = 1
 
@@ -93,7 +90,7 @@ def command(
     result = analysis._result
     refuse_to_overwrite(output, [*result.sources, *(result.baseline.sources if result.baseline else ())])
     warn(result.warnings)
-    write_result(_render(analysis, output_format, top, trace_url), output)
+    write_result(analysis.report(output_format, top=top, trace_url=trace_url), output)
     if limit_ms is None:
         return
     if limit_ms < result.selection.min_gap_ns / 1e6:
@@ -102,24 +99,3 @@ def command(
         longest = format_ms(max(finding.max_ms or 0 for finding in failing))
         warn([f"{len(failing)} finding(s) have a gap longer than {fail_over}; the longest is {longest}"])
         raise typer.Exit(GAP_TOO_LONG)
-
-
-def _render(analysis: "Analysis", output_format: Format, top: int, trace_url: str | None) -> str:
-    """Each format is imported only when it is asked for."""
-    match output_format:
-        case Format.TEXT:
-            from otel_gap.report.text import render_text
-
-            return render_text(analysis._result, top)
-        case Format.JSON:
-            from otel_gap.report.json import render_json
-
-            return render_json(analysis._result)
-        case Format.CSV:
-            from otel_gap.report.csv import render_csv
-
-            return render_csv(analysis._result, trace_url)
-        case Format.HTML:
-            from otel_gap.report.html import render_report
-
-            return render_report(analysis._result, analysis._traces, trace_url)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from otel_gap.errors import InputError
+
 INPUT_FORMATS = (
     "otlp-json",
     "otlp-proto",
@@ -29,6 +31,14 @@ class ReadOptions:
     since_ns: int | None = None
     until_ns: int | None = None
     limit: int = 1000  # traces
+
+    def __post_init__(self) -> None:
+        if self.input_format not in (None, *INPUT_FORMATS):
+            raise InputError(
+                f"unknown input format {self.input_format!r}: use one of {', '.join(INPUT_FORMATS)}"
+            )
+        if self.time_unit not in (None, *TIME_UNITS):
+            raise InputError(f"unknown time unit {self.time_unit!r}: use one of {', '.join(TIME_UNITS)}")
 
 
 @dataclass(kw_only=True)

@@ -13,7 +13,7 @@ import pyarrow as pa
 from otel_gap.errors import InputError
 from otel_gap.sources import formats, paths, spans, workers, zipkin
 from otel_gap.sources.limits import NotTraces, Unreadable
-from otel_gap.sources.options import INPUT_FORMATS, TIME_UNITS, ReadLog, ReadOptions
+from otel_gap.sources.options import ReadLog, ReadOptions
 from otel_gap.sources.paths import File
 from otel_gap.sources.spans import BATCH_ROWS, Harvest, Skipped, Span
 from otel_gap.sources.streams import CHUNK_BYTES, Stream
@@ -38,12 +38,6 @@ def read(sources: Sequence[Source], options: ReadOptions, log: ReadLog) -> Itera
 
     Raises `InputError` for a source that cannot be read, and if no source holds a span.
     """
-    if options.input_format not in (None, *INPUT_FORMATS):
-        raise InputError(
-            f"unknown input format {options.input_format!r}: use one of {', '.join(INPUT_FORMATS)}"
-        )
-    if options.time_unit not in (None, *TIME_UNITS):
-        raise InputError(f"unknown time unit {options.time_unit!r}: use one of {', '.join(TIME_UNITS)}")
     if not sources:
         raise InputError("no source was given")
     spellings = Spellings()

@@ -18,8 +18,14 @@ PARTITION_ROWS = 130_000  # small enough for the analysis to work in the process
 MOST_BYTES_IN_MEMORY = 256 * 2**20
 
 
+def even_partitions(count: int) -> list[range]:
+    """Ranges of buckets on which separate spools agree; at most one for each bucket."""
+    cuts = np.linspace(0, _BUCKETS, min(count, _BUCKETS) + 1).astype(int).tolist()
+    return [range(first, stop) for first, stop in pairwise(cuts)]
+
+
 def _bucket(trace_id: bytes) -> int:
-    return crc32(trace_id) % _BUCKETS
+    return crc32(trace_id.lstrip(b"0")) % _BUCKETS  # a 64-bit id goes with its padded form
 
 
 class Spool:
@@ -66,7 +72,7 @@ class Spool:
         for chunk, bounds in self._chunks:
             first, stop = int(bounds[buckets.start]), int(bounds[buckets.stop])
             if stop > first:
-                pieces.append(_without_unused_labels(_opened(chunk).slice(first, stop - first)))
+                pieces.append(without_unused_labels(_opened(chunk).slice(first, stop - first)))
         return pa.concat_tables(pieces)
 
     def traces(self, trace_ids: Collection[str]) -> pa.Table:
@@ -75,7 +81,7 @@ class Spool:
         pieces = [self._schema.empty_table()]
         for chunk, bounds in self._chunks if buckets else ():
             near = _opened(chunk).take(np.concatenate([np.arange(bounds[b], bounds[b + 1]) for b in buckets]))
-            pieces.append(_without_unused_labels(near.filter(pc.is_in(near["trace_id"], wanted))))
+            pieces.append(without_unused_labels(near.filter(pc.is_in(near["trace_id"], wanted))))
         return pa.concat_tables(pieces)
 
     def _spill(self, rows: pa.Table) -> Path:
@@ -96,7 +102,7 @@ def _opened(chunk: pa.Table | Path) -> pa.Table:
     return pa.ipc.open_file(pa.memory_map(str(chunk))).read_all() if isinstance(chunk, Path) else chunk
 
 
-def _without_unused_labels(rows: pa.Table) -> pa.Table:
+def without_unused_labels(rows: pa.Table) -> pa.Table:
     """Where names hold ids, a slice's dictionary can be far larger than the slice."""
     for number, column in enumerate(rows.columns):
         if pa.types.is_dictionary(column.type) and any(len(c.dictionary) > len(c) for c in column.chunks):

@@ -32,7 +32,7 @@ class Spellings:
             return text
         return _PADDING + match[1] if self._is_padded.setdefault(match[1], len(text) == 32) else match[1]
 
-    def _unified(self, ids: pa.Array) -> pa.Array:
+    def unified(self, ids: pa.Array) -> pa.Array:
         if not _may_hold_either_form(ids):
             return ids
         encoded = ids.dictionary_encode()
@@ -40,12 +40,18 @@ class Spellings:
         respelled = [self._respelled(text) for text in distinct]
         return ids if respelled == distinct else arrays.texts(respelled).take(encoded.indices)
 
+    def in_columns(self, table: pa.Table, *names: str) -> pa.Table:
+        for name in names:
+            place = table.schema.get_field_index(name)
+            table = table.set_column(place, table.field(place), self.unified(table[name].combine_chunks()))
+        return table
+
     def unify(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         columns = dict(zip(batch.schema.names, batch.columns, strict=True))
-        columns["trace_id"] = self._unified(columns["trace_id"])
+        columns["trace_id"] = self.unified(columns["trace_id"])
         links = columns["links"]
         traces, spans = links.values.field(0), links.values.field(1)
-        if (unified := self._unified(traces)) is not traces:
+        if (unified := self.unified(traces)) is not traces:
             pairs = pa.StructArray.from_arrays([unified, spans], fields=list(links.type.value_type))
             columns["links"] = pa.Array.from_buffers(
                 links.type, len(links), links.buffers()[:2], offset=links.offset, children=[pairs]
