@@ -1,0 +1,47 @@
+"""A result whose gaps stay on the cluster."""
+
+import dataclasses
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from otel_gap.analysis.result import Result
+from otel_gap.api import Analysis
+from otel_gap.errors import InputError
+from otel_gap.report.waterfall.tree import Trace
+from otel_gap.sources.spool import Spool
+
+_BLANK_ROWS = 65_536
+
+
+class SparkAnalysis(Analysis):
+    """An `Analysis` of the whole archive, whose `.spans` are those of the findings' example traces."""
+
+    def __init__(self, result: Result, examples: Spool, gaps: DataFrame) -> None:
+        super().__init__(result, examples)
+        self._gaps = gaps
+        count = sum(finding.count for finding in result.findings)
+        self._overview = dataclasses.replace(result, gaps=_padded(result.gaps, count))
+
+    @property
+    def gaps(self) -> DataFrame:  # type: ignore[override]
+        """Every gap, in no order, kept on the executors until `.unpersist()`."""
+        return self._gaps
+
+    def _trace(self, trace_id: str | None = None) -> Trace:
+        """By default the worst of the first finding that has one."""
+        examples = (each for finding in self._result.findings for each in finding.examples)
+        wanted = trace_id or next(examples, None)
+        if wanted is None:
+            raise InputError("there is no trace to show: only the findings' examples come to the driver")
+        try:
+            return super()._trace(wanted)
+        except InputError:
+            raise InputError(f"trace {wanted} is not among the examples that came to the driver") from None
+
+
+def _padded(gaps: pa.Table, count: int) -> pa.Table:
+    """With a blank row for each gap that stayed behind, at no cost: a headline counts the rows."""
+    blank = pa.table([pa.nulls(_BLANK_ROWS, field.type) for field in gaps.schema], schema=gaps.schema)
+    whole, rest = divmod(count - len(gaps), _BLANK_ROWS)
+    return pa.concat_tables([gaps, *[blank] * whole, blank.slice(0, rest)])

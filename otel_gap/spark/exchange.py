@@ -1,0 +1,107 @@
+"""Moves Arrow tables between the executors as parcels, so that Spark never takes them apart into rows."""
+
+import io
+import pickle
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from enum import StrEnum, auto
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from pyspark import StorageLevel
+from pyspark.sql import DataFrame
+
+_SCHEMA = pa.schema([("topic", pa.string()), ("key", pa.string()), ("content", pa.binary())])
+_COLUMNS = "topic string, key string, content binary"
+
+
+class Topic(StrEnum):
+    """What a parcel's key is."""
+
+    DRIVER = auto()  # the name of a small result
+    SPANS = auto()  # none: spans as they were read
+    TRACES = auto()  # the number of a partition of whole traces
+    PROCESS = auto()  # service and instance
+    CALLS = auto()  # a service
+    REPORTS = auto()  # a service
+    PERIOD = auto()  # an hour
+    SITE = auto()  # a finding
+    ENDPOINT = auto()  # service and span name
+    GAPS = auto()  # none: the finished gaps of one finding
+
+
+class Parcel(NamedTuple):
+    topic: Topic
+    key: object  # parcels meet if their keys print alike
+    content: Any
+
+
+Step = Callable[[Iterator[Any]], Iterable[Parcel]]
+
+
+def _table_from(stream: bytes) -> pa.Table:
+    return pa.ipc.open_stream(stream).read_all()
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: object) -> Any:
+        if not isinstance(value, pa.Table):
+            return NotImplemented
+        # Arrow's own pickle of a slice holds the whole table.
+        sink = io.BytesIO()
+        with pa.ipc.new_stream(sink, value.schema) as stream:
+            stream.write_table(value)
+        return _table_from, (sink.getvalue(),)
+
+
+def packed(parcels: Iterable[Parcel]) -> Iterator[pa.RecordBatch]:
+    for topic, key, content in parcels:
+        sink = io.BytesIO()
+        _Pickler(sink, pickle.HIGHEST_PROTOCOL).dump(content)
+        yield pa.record_batch([[topic.value], [str(key)], [sink.getvalue()]], schema=_SCHEMA)
+
+
+def contents(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
+    for batch in batches:
+        for content in batch["content"]:
+            yield pickle.loads(content.as_buffer())
+
+
+def from_rows(rows: DataFrame, step: Step) -> DataFrame:
+    """The parcels that `step` makes of each task's Arrow batches."""
+    return rows.mapInArrow(lambda batches: packed(step(iter(batches))), _COLUMNS)
+
+
+def about(parcels: DataFrame, *topics: Topic) -> DataFrame:
+    return parcels.where(parcels["topic"].isin([topic.value for topic in topics]))
+
+
+def in_place(parcels: DataFrame, topic: Topic, step: Step) -> DataFrame:
+    """Runs `step` on the contents that each task already holds."""
+    return from_rows(about(parcels, topic), lambda batches: step(contents(batches)))
+
+
+def by_key(parcels: DataFrame, steps: Mapping[Topic, Step], tasks: int) -> DataFrame:
+    """Runs each topic's step once for each key, on all the contents that have it."""
+
+    def run(group: pa.Table) -> pa.Table:
+        step = steps[Topic(group["topic"][0].as_py())]
+        return pa.Table.from_batches(packed(step(contents(group.to_batches()))), _SCHEMA)
+
+    grouped = about(parcels, *steps).repartition(tasks, "topic", "key").groupBy("topic", "key")
+    return grouped.applyInArrow(run, _COLUMNS)
+
+
+def kept(parcels: DataFrame, until: ExitStack) -> DataFrame:
+    """On the executors' disks, since later steps read them more than once."""
+    until.callback(parcels.persist(StorageLevel.DISK_ONLY).unpersist)
+    return parcels
+
+
+def collect(parcels: DataFrame) -> defaultdict[str, list[Any]]:
+    """The contents that are meant for the driver, by name. Nothing else leaves the executors."""
+    found = defaultdict(list)
+    for row in about(parcels, Topic.DRIVER).collect():
+        found[row["key"]].append(pickle.loads(row["content"]))
+    return found

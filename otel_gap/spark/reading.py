@@ -1,0 +1,130 @@
+"""Spark's DataFrames and files as parcels of the span table, through the local readers."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import pyarrow as pa
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, SparkSession, functions
+
+from otel_gap.analysis.columns import joined
+from otel_gap.errors import InputError
+from otel_gap.sources import text
+from otel_gap.sources.limits import Unreadable
+from otel_gap.sources.options import ReadOptions
+from otel_gap.sources.spans import Harvest
+from otel_gap.sources.spool import CHUNK_ROWS
+from otel_gap.sources.tables import Table
+from otel_gap.span_table import SCHEMA
+from otel_gap.spark.exchange import Parcel, Topic, from_rows
+
+Source = DataFrame | str | os.PathLike[str]
+
+_PARQUET = b"PAR1"
+_MOST_WARNINGS = 20
+
+
+def name_of(source: object) -> str:
+    if isinstance(source, DataFrame):
+        return "the DataFrame"
+    if isinstance(source, str | os.PathLike):
+        return os.fsdecode(source)
+    raise InputError(f"the {type(source).__name__} is neither a Spark DataFrame nor a path")
+
+
+def read(session: SparkSession, source: Source, options: ReadOptions) -> DataFrame:
+    """Parcels of spans; and for the driver, their `count`, what was `skipped` and what was `refused`."""
+    name = name_of(source)
+    try:
+        if isinstance(source, DataFrame):
+            return _read_table(source, name, options)
+        lines = session.read.option("recursiveFileLookup", True).text(name)
+        lines = lines.select(lines["value"].cast("binary"), "_metadata.file_path")
+        first = lines.select(functions.substring("value", 1, len(_PARQUET))).first()
+        if first and first[0] == _PARQUET:
+            return _read_table(session.read.option("recursiveFileLookup", True).parquet(name), name, options)
+    except (AnalysisException, Unreadable) as error:
+        raise InputError(f"{name}: {str(error).splitlines()[0]}") from None
+    return from_rows(lines, lambda batches: _parcels(name, _harvest_lines(batches)))
+
+
+def check(sources: list[str], received: defaultdict[str, list[Any]]) -> list[str]:
+    """The warnings about what was read. Raises if it cannot be analysed."""
+    if received["refused"]:
+        raise InputError(min(received["refused"]))
+    skipped = defaultdict(list)
+    for name, count, reason in sorted(received["skipped"]):
+        skipped[name].append((count, reason))
+    warnings = [
+        f"{name}: skipped {sum(count for count, _ in groups):,} bad record(s) ({groups[0][1]})"
+        for name, groups in skipped.items()
+    ]
+    if not sum(received["count"]):
+        no_span = f"{', '.join(sources[:3])}: it holds no span as a table or as OTLP JSON Lines"
+        raise InputError("; ".join([no_span, *warnings[:1]]))
+    if len(warnings) > _MOST_WARNINGS:
+        warnings[_MOST_WARNINGS:] = [f"{len(warnings) - _MOST_WARNINGS:,} more warnings about the input"]
+    return warnings
+
+
+def _read_table(rows: DataFrame, name: str, options: ReadOptions) -> DataFrame:
+    needed = Table(rows.columns, options).needed  # a missing column is found before any job starts
+    if rows.columns != SCHEMA.names:
+        rows = rows.select(*(rows[f"`{column.replace('`', '``')}`"] for column in needed))
+    return from_rows(rows, partial(_table_parcels, name, options))
+
+
+def _table_parcels(name: str, options: ReadOptions, batches: Iterator[pa.RecordBatch]) -> Iterator[Parcel]:
+    def harvests() -> Iterator[tuple[str, Harvest]]:
+        table = None
+        for batch in batches:
+            table = table or Table(batch.schema.names, options)
+            yield name, _as_converted(batch) or table.harvest(batch)
+
+    return _parcels(name, harvests())
+
+
+def _as_converted(batch: pa.RecordBatch) -> Harvest | None:
+    """What `otel-gap convert` wrote needs only its types back."""
+    if batch.schema.names == SCHEMA.names:
+        with suppress(ValueError, pa.ArrowException):
+            return Harvest(batches=[batch.cast(SCHEMA)])
+    return None
+
+
+def _harvest_lines(batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[str, Harvest]]:
+    for batch in batches:
+        rows = zip(batch["file_path"].to_pylist(), batch["value"].to_pylist(), strict=True)
+        for file, lines in groupby(rows, key=lambda row: row[0]):
+            block = b"\n".join(line for _, line in lines)
+            if block.startswith(_PARQUET):
+                raise Unreadable("it holds both text and Parquet: give each kind a path or a glob of its own")
+            yield file, text.harvest_block(block, "otlp-json", in_log=False)
+
+
+def _parcels(source: str, harvests: Iterable[tuple[str, Harvest]]) -> Iterator[Parcel]:
+    pending: list[pa.RecordBatch] = []
+
+    def flush() -> Iterator[Parcel]:
+        spans = joined([pa.Table.from_batches(pending, SCHEMA)])
+        pending.clear()
+        yield Parcel(Topic.SPANS, None, spans)
+        yield Parcel(Topic.DRIVER, "count", len(spans))
+
+    try:
+        for name, harvest in harvests:
+            if harvest.skipped.count:
+                yield Parcel(
+                    Topic.DRIVER, "skipped", (name, harvest.skipped.count, harvest.skipped.first[0][1])
+                )
+            pending += harvest.batches
+            if sum(map(len, pending)) >= CHUNK_ROWS:
+                yield from flush()
+    except Unreadable as error:  # raised, it would be tried again and then come as a Java stack trace
+        yield Parcel(Topic.DRIVER, "refused", f"{source}: {error}")
+    yield from flush()
