@@ -15,7 +15,7 @@ class History:
     def add(self, moment: int, value: int) -> None:
         self._readings.append((moment, value))
 
-    def used_since(self, start: int, now: int, value: int) -> int:
+    def used_since(self, start: int, now: int, value: int) -> int | None:
         """How far the clock, which reads `value` now, has moved since `start`."""
         later = now, value
         for moment, reading in reversed(self._readings.copy()):
@@ -24,15 +24,13 @@ class History:
                 return max(0, value - later[1] + round((later[1] - reading) * share))
             if moment < now:
                 later = moment, reading
-        return max(0, value - later[1])
+        return None if later[0] == now else max(0, value - later[1])
 
 
 class ThreadClock:
-    """Made on the thread that it stands for."""
-
-    def __init__(self) -> None:
-        self.ident = get_ident()
-        self.native_id = get_native_id()
+    def __init__(self, ident: int, native_id: int) -> None:
+        self.ident = ident
+        self.native_id = native_id
         self.history = History(16)
         self.wakes: int | None = None  # as last counted
         self.stale_at = 0
@@ -57,5 +55,5 @@ class _Lease:
 
 class OwnClock(threading.local):
     def __init__(self) -> None:
-        self.clock = ThreadClock()
+        self.clock = ThreadClock(get_ident(), get_native_id())
         self._lease = _Lease(self.clock)

@@ -17,6 +17,10 @@ class State(Enum):
     IO = auto()
     PARKED = auto()  # on a futex: any kind of lock, condition or queue
 
+    @property
+    def is_blocked(self) -> bool:
+        return self not in (State.RUNNING, State.WANTS_INTERPRETER)
+
 
 # System calls by number. Those for I/O read, write, poll, connect, open, lock or sync a file, or reap a child.
 _CALLS = {

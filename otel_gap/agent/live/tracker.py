@@ -4,6 +4,7 @@ from _thread import get_ident
 from asyncio import _get_running_loop, current_task
 from collections.abc import Callable
 from contextlib import suppress
+from time import time_ns
 from typing import Any
 from weakref import ref
 
@@ -36,6 +37,12 @@ class Node:
     kafka: tuple[int, int] = (0, 0)  # a stretch's `since`, and the Kafka waits measured in it
     progress: tuple[int, float] = (0, 0.0)  # `since`, and the same by the monotonic clock
 
+    def current_place(self, span_id: int) -> Place | None:
+        for place in (self.place, self.guest):
+            if place and place.has_own_stack() and place.current_span().span_id == span_id:
+                return place
+        return None
+
 
 class Tracker(SpanProcessor):
     """It takes no lock: a finalizer may start or end a span between any two of its lines.
@@ -62,6 +69,14 @@ class Tracker(SpanProcessor):
     def forget_all(self) -> None:
         self.open.clear()
         self._own = OwnClock()
+
+    def forget_dropped(self) -> None:
+        """Spans that the application let go of without ending them."""
+        for key, node in self.open.copy().items():
+            if node.span() is None and self.open.pop(key, None) and (parent := node.parent):
+                node.parent = None
+                parent.since = time_ns()
+                parent.running -= 1
 
     def on_start(self, span: Any, parent_context: object = None) -> None:
         try:

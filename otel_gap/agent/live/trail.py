@@ -1,8 +1,10 @@
 """What the samples of one quiet stretch add up to."""
 
 from collections import Counter
+from copy import copy
 
 from otel_gap.agent.live.clocks import ThreadClock
+from otel_gap.agent.live.kernel import State
 from otel_gap.agent.live.stacks import Calls
 from otel_gap.conventions import Cause
 
@@ -23,7 +25,11 @@ class Trail:
         self.was_current = False  # else the samples count only if the gap ends where they were taken
         self.thread: ThreadClock | None = None  # whose clock was last read
         self.clock: int | None = None
+        self.state: State | None = None
         self._stacks: Counter[tuple[Cause, Calls]] = Counter()
+
+    def copy(self) -> "Trail":
+        return copy(self)
 
     def add(self, until: int, shares: Shares, calls: Calls, cpu: int | None = None) -> None:
         self.shares, self.until = merged(self.shares, shares), until

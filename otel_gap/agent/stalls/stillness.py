@@ -1,10 +1,9 @@
 """Threads that have not run at all, by their CPU clocks. This needs no span, so sampling cannot hide it."""
 
-import sys
 import threading
-import time
 from dataclasses import dataclass
 
+from otel_gap.agent.live import kernel
 from otel_gap.agent.stalls.objects import attribute
 
 _RUNNING = 0.1  # of a core
@@ -33,7 +32,7 @@ class Stillness:
         for ident, thread in known_threads().items():
             clock = earlier.get(ident)
             native_id = clock.native_id if clock else attribute(thread, "_native_id")
-            if type(native_id) is not int or (cpu_ns := _cpu_ns(native_id)) is None:
+            if type(native_id) is not int or (cpu_ns := kernel.cpu_ns(native_id)) is None:
                 continue  # which also drops the clock of an ended thread whose ident is reused
             if clock is None:
                 clock = _Clock(native_id, cpu_ns, now)
@@ -49,13 +48,3 @@ class Stillness:
 
     def running(self) -> set[int]:
         return {ident for ident, clock in self._clocks.items() if clock.running}
-
-
-def _cpu_ns(native_id: int) -> int | None:
-    if sys.platform != "linux":
-        return None
-    try:
-        # Linux's id for a thread's clock. `pthread_getcpuclockid` can crash on a thread that has ended.
-        return time.clock_gettime_ns(~native_id << 3 | 6)
-    except OSError:
-        return None

@@ -1,0 +1,259 @@
+"""Looks at the spans that have been quiet for a while, and only at those."""
+
+import heapq
+import sys
+import time
+from collections import Counter
+from functools import cached_property
+from types import FrameType
+from typing import Any
+
+from otel_gap.agent.live import awaits, kernel, stacks
+from otel_gap.agent.live.clocks import History, ThreadClock
+from otel_gap.agent.live.gc_timer import GcTimer
+from otel_gap.agent.live.place import Place
+from otel_gap.agent.live.pools import Pools
+from otel_gap.agent.live.snapshot import held_frames
+from otel_gap.agent.live.tracker import Node
+from otel_gap.agent.live.trail import Shares, Trail, merged, scaled
+from otel_gap.agent.live.verdict import Stretch, share_out
+from otel_gap.agent.live.waits import purpose_of, thread_wait
+from otel_gap.agent.stalls.actors import outwards
+from otel_gap.conventions import Cause
+
+_MOST_AT_ONCE = 128
+_PATIENCE = 25  # a gap is looked at again after this part of its age
+_LONGEST_PAUSE = 1_000_000_000
+_LOOP_MODULES = ("asyncio.", "selectors", "uvloop.")
+
+
+class Look:
+    """One moment. The frames are good only until it ends."""
+
+    def __init__(self, frames: dict[int, FrameType], spans: dict[int, Node]) -> None:
+        self.now = time.time_ns()
+        self.process_cpu = time.process_time_ns()
+        self.pools = Pools()
+        self.spans = spans
+        self._frames = frames
+        self._calls: dict[int, stacks.Calls] = {}
+
+    def frames(self, ident: int) -> list[FrameType]:
+        return list(outwards(self._frames.get(ident)))
+
+    def calls(self, ident: int) -> stacks.Calls:
+        if ident not in self._calls:
+            self._calls[ident] = stacks.read(outwards(self._frames.get(ident)))
+        return self._calls[ident]
+
+    @cached_property
+    def crowds(self) -> Counter[tuple[int, int]]:
+        """How many innermost spans each thread and task has."""
+        nodes = self.spans.values()
+        return Counter((node.place.ident, id(node.place.task)) for node in nodes if not node.running)
+
+
+class Sampler:
+    def __init__(self, tick: int, gc_timer: GcTimer) -> None:
+        self._tick = tick
+        self._gc_timer = gc_timer
+        self._process = History(128)
+        self._workers: dict[int, ThreadClock] = {}
+        self.due_at = 0  # when the watchdog means to wake; 0 without one
+
+    def sample(self, spans: dict[int, Node]) -> None:
+        """For the watchdog thread."""
+        now = time.time_ns()
+        quiet_since = now - self._tick
+        due = [
+            (key, node)
+            for key, node in spans.items()
+            if node.since <= quiet_since
+            and not node.running
+            and (node.trail is None or node.trail.since != node.since or node.trail.next_look <= now)
+        ]
+        if len(due) > _MOST_AT_ONCE:
+            due = heapq.nsmallest(_MOST_AT_ONCE, due, key=lambda each: _urgency(each[1]))
+        if due:
+            with held_frames() as frames:
+                look = Look(frames, spans)
+                for key, node in due:
+                    self._sample(key, node, look)
+        self._note_clocks({node.place.thread for node in spans.values()})
+
+    def _note_clocks(self, threads: set[ThreadClock]) -> None:
+        now = time.time_ns()
+        self.note_process_clock()
+        for thread in threads:
+            if not thread.has_ended and (cpu := kernel.cpu_ns(thread.native_id)) is not None:
+                thread.history.add(now, cpu)
+
+    def note_process_clock(self) -> None:
+        self._process.add(time.time_ns(), time.process_time_ns())
+
+    def _sample(self, key: int, node: Node, look: Look) -> None:
+        since, trail = node.since, node.trail
+        if trail is None or trail.since != since:
+            trail = node.trail = Trail(since)
+        pause = min(_LONGEST_PAUSE, (look.now - since) // _PATIENCE)
+        trail.next_look = look.now + pause
+        if look.now <= trail.until:  # the clock was set back
+            return
+        place = self._locate(key, node, trail, look)
+        if place is None:
+            trail.add(look.now, {Cause.UNKNOWN: look.now - trail.until}, ())
+        elif place.task is None:
+            self._sample_thread(place.thread, trail, look)
+        else:
+            self._sample_task(place, trail, look)
+
+    def _locate(self, key: int, node: Node, trail: Trail, look: Look) -> Place | None:
+        """Where the span's work is, if that is beyond doubt."""
+        if place := node.current_place(key):
+            trail.was_current = True
+            return place
+        # A span need not be made current, but then nothing else may be going on there.
+        place = node.place
+        if trail.was_current or not place.has_own_stack() or look.crowds[place.ident, id(place.task)] > 1:
+            return None
+        current, span = place.current_span(), node.span()
+        is_ours = span is not None and (not current.is_valid or current.trace_id == span.context.trace_id)
+        return place if is_ours else None
+
+    def _sample_thread(self, thread: ThreadClock, trail: Trail, look: Look, is_shared: bool = False) -> None:
+        calls = look.calls(thread.ident)
+        cpu = kernel.cpu_ns(thread.native_id)
+        if cpu is not None and cpu == trail.clock and trail.thread is thread and calls == trail.last[1]:
+            state = trail.state  # it has not run
+        else:
+            state = trail.state = kernel.state_of(thread.native_id)
+        stretch = self._stretch(trail, thread, look.now, cpu, look.process_cpu, self._was_held(look.now))
+        stretch.state, stretch.wait, stretch.purpose = state, thread_wait(calls), purpose_of(calls)
+        if stretch.wait is Cause.FUTURE and look.pools.keep_waiting(look.frames(thread.ident)):
+            stretch.wait = Cause.POOL_QUEUE
+        if stretch.was_held:
+            stretch.wakes = _since_last_count(thread, kernel.wakes_of(thread.native_id))
+        if is_shared and stretch.own_cpu and state is not None and state.is_blocked:
+            stretch.own_cpu = min(stretch.own_cpu, 1)  # other tasks' work, before this one's call
+        trail.add(look.now, share_out(stretch), calls, stretch.own_cpu)
+        trail.thread, trail.clock = thread, cpu
+
+    def _sample_task(self, place: Place, trail: Trail, look: Look) -> None:
+        found = awaits.inspect(place.task, look.pools)
+        if found.cause is None:
+            thread = place.thread if found.worker is None else self._clock_of(found.worker)
+            if found.worker is None or any(_is_own(call) for call in look.calls(thread.ident)):
+                self._sample_thread(thread, trail, look, is_shared=found.worker is None)
+                return
+        trail.thread = None
+        cause, length = found.cause or Cause.FUTURE, look.now - trail.until
+        blocker = look.calls(place.ident) if found.ready_for is not None else ()
+        late = length if found.ready_for is None else int(min(length, found.ready_for * 1e9))
+        start = look.now - late
+        collecting = min(late, sum(self._gc_timer.between(start, look.now, place.ident)))
+        if found.ready_for is None or (_is_turning(blocker) and not self._was_held(look.now)):
+            trail.add(look.now, {cause: length}, found.calls)
+            return
+        if late < length:
+            trail.add(start, {cause: length - late}, found.calls)
+        if _is_turning(blocker):  # so the loop itself was kept from running
+            shares = self._held_out(place.thread, start, look.now, kernel.cpu_ns(place.thread.native_id))
+            trail.add(look.now, shares, found.calls)
+        else:
+            trail.add(
+                look.now, merged({Cause.GC: collecting}, {Cause.EVENT_LOOP: late - collecting}), blocker
+            )
+
+    def _held_out(self, thread: ThreadClock, start: int, end: int, cpu: int | None) -> Shares:
+        """A stretch in which a loop could not run. What its thread did itself may be any task's work."""
+        stretch = self._stretch(Trail(start), thread, end, cpu, time.process_time_ns(), True)
+        shares = share_out(stretch)
+        return merged({Cause.UNKNOWN: shares.pop(Cause.CPU, 0)}, shares)
+
+    def _clock_of(self, worker: Any) -> ThreadClock:
+        clock = self._workers.get(worker.native_id)
+        if clock is None:
+            if len(self._workers) > 1024:
+                self._workers.clear()
+            clock = self._workers[worker.native_id] = ThreadClock(worker.ident, worker.native_id)
+        return clock
+
+    def _was_held(self, now: int) -> bool:
+        return self.due_at > 0 and now - self.due_at > 2 * self._tick
+
+    def _stretch(
+        self, trail: Trail, thread: ThreadClock, end: int, cpu: int | None, process_cpu: int, was_held: bool
+    ) -> Stretch:
+        start = trail.until
+        if cpu is None:
+            own = None
+        elif trail.thread is thread and trail.clock is not None:
+            own = cpu - trail.clock
+        else:
+            own = thread.history.used_since(start, end, cpu)
+        own_gc, other_gc = self._gc_timer.between(start, end, thread.ident)
+        return Stretch(
+            length=end - start,
+            own_cpu=own,
+            other_cpu=max(0, (self._process.used_since(start, end, process_cpu) or 0) - (own or 0)),
+            own_gc=own_gc,
+            other_gc=other_gc,
+            was_held=was_held,
+        )
+
+    def finish(self, node: Node, end: int, ident: int) -> Trail:
+        """The whole account of a gap that has just ended, for the thread that ended it."""
+        place, trail = node.place, node.trail
+        is_here = place.is_here(ident)
+        if trail is None or trail.since != node.since or not (trail.was_current or is_here):
+            trail = Trail(node.since)
+        trail = trail.copy()
+        tail, now = end - trail.until, time.time_ns()
+        if tail <= 0:
+            return trail
+        last_shares, last_calls = trail.last
+        is_recent = is_here and abs(now - end) < self._tick
+        own_gc = min(tail, self._gc_timer.between(trail.until, end, place.ident)[0]) if is_here else 0
+        if is_recent and self._was_held(now) and not place.is_greenlet:
+            self._finish_held(place, trail, end)
+        elif last_shares and tail <= 4 * self._tick + (end - node.since) // 4 and own_gc < self._tick:
+            cpu = None
+            if is_recent and trail.thread is place.thread and trail.clock is not None:
+                cpu = time.thread_time_ns() - trail.clock
+            trail.add(end, scaled(last_shares, tail), last_calls, cpu)
+        else:
+            own_gc = own_gc if place.task is None else 0
+            trail.add(end, merged({Cause.GC: own_gc}, {Cause.UNKNOWN: tail - own_gc}), ())
+        return trail
+
+    def _finish_held(self, place: Place, trail: Trail, end: int) -> None:
+        """The watchdog has not had its turn yet, so the clocks and this thread's stack must do."""
+        cpu = time.thread_time_ns() if kernel.HAS_THREAD_CLOCKS else None
+        calls = stacks.read(outwards(sys._getframe()))
+        if place.task is not None and trail.thread is not place.thread:
+            trail.add(end, self._held_out(place.thread, trail.until, end, cpu), calls)
+            return
+        stretch = self._stretch(trail, place.thread, end, cpu, time.process_time_ns(), True)
+        stretch.wakes = _since_last_count(place.thread, kernel.own_wakes())
+        trail.add(end, share_out(stretch), calls, stretch.own_cpu)
+
+
+def _urgency(node: Node) -> int:
+    """Gaps without a sample come first, the newest ahead: the old ones may be spans that never end."""
+    trail = node.trail
+    return trail.next_look if trail is not None and trail.since == node.since else -node.since
+
+
+def _since_last_count(thread: ThreadClock, wakes: int | None) -> int | None:
+    return None if wakes is None or thread.wakes is None else wakes - thread.wakes
+
+
+def _is_own(call: stacks.Call) -> bool:
+    module = stacks.module_of(call.code.co_filename)
+    return module is None or not module.startswith(("anyio.", "threading", "queue"))
+
+
+def _is_turning(calls: stacks.Calls) -> bool:
+    """Whether a loop's thread is in the loop's own code, and no callback's."""
+    modules = (stacks.module_of(call.code.co_filename) or "" for call in calls[:2])
+    return all(module.startswith(_LOOP_MODULES) for module in modules)

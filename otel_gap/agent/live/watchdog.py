@@ -1,0 +1,53 @@
+"""The one thread of live detection."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from otel_gap.agent.guard import report_failure
+from otel_gap.agent.live.sampler import Sampler
+from otel_gap.agent.stalls.actors import AGENT_THREADS
+
+_SHARE = 0.03  # of a core, that sampling may take on average
+_SAVED = 0.05  # seconds of CPU that it may save up for a burst of gaps
+_CHORES_EVERY = 0.5
+
+
+class Watchdog:
+    def __init__(
+        self, tick: float, sampler: Sampler, sample: Callable[[], None], chores: Callable[[], None]
+    ) -> None:
+        self._tick = tick
+        self._sampler = sampler
+        self._sample = sample
+        self._chores = chores
+        self._is_stopped = False
+        self._thread = threading.Thread(target=self._run, name=f"{AGENT_THREADS}watchdog", daemon=True)
+        self._thread.start()
+
+    def stop(self, wait: bool = True) -> None:
+        self._is_stopped = True
+        self._sampler.due_at = 0
+        if wait and self._thread is not threading.current_thread():
+            self._thread.join(timeout=1)
+
+    def _run(self, sleep: Callable[[float], None] = time.sleep) -> None:  # as it was before any patch
+        chores_at = 0.0
+        credit, spent = _SAVED, time.thread_time()
+        while not self._is_stopped:
+            try:
+                self._sample()
+                cost = time.thread_time() - spent
+                if (now := time.monotonic()) >= chores_at:
+                    chores_at = now + _CHORES_EVERY
+                    self._chores()  # the stall watch keeps a budget of its own
+            except Exception:
+                report_failure("the watchdog")
+                cost = self._tick * _SHARE
+            spent = time.thread_time()
+            credit = min(_SAVED, credit - cost)
+            pause = min(_CHORES_EVERY, max(self._tick, -credit / _SHARE))
+            credit += pause * _SHARE
+            if not self._is_stopped:
+                self._sampler.due_at = time.time_ns() + int(pause * 1e9)
+                sleep(pause)
