@@ -1,8 +1,10 @@
-"""Takes the ids out of span names, so that `GET /users/1` and `GET /users/2` are one site."""
+"""Reads span names. Ids are taken out, so that `GET /users/1` and `GET /users/2` are one site."""
 
 import re
 
 PLACEHOLDER = "{id}"
+# A consumer's span with such a name or operation waits for messages, and does no work on them.
+FETCHES = re.compile(r"(^|[\s/.:])(receive|poll)(_?messages?)?($|[\s/:(])", re.IGNORECASE)
 
 _MAY_HOLD_ID = re.compile(r"[0-9?@]|[a-fA-F]{16}")
 _QUERY = re.compile(r"\?(?=[\w.%\[\]-]{1,200}=)\S*")

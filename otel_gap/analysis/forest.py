@@ -1,6 +1,5 @@
 """A table of whole traces as trees: each span once, under its parent, on a corrected clock."""
 
-import re
 from collections import Counter
 from functools import cached_property
 
@@ -12,10 +11,9 @@ from otel_gap import conventions
 from otel_gap.analysis.arrays import Bools, Ints, best_of_each, flagged, fold_upward, pick, top_ancestor
 from otel_gap.analysis.columns import Labels, detail, to_numpy, whole
 from otel_gap.analysis.notices import Notice
-from otel_gap.span_names import normalize
+from otel_gap.span_names import FETCHES, normalize
 from otel_gap.span_table import Kind
 
-_FETCHES = re.compile(r"(^|[\s/.:])(receive|poll)(_?messages?)?($|[\s/:(])", re.IGNORECASE)
 _AGENT_SPANS = (
     conventions.WAIT_SPAN,
     conventions.GAP_SPAN,
@@ -94,8 +92,8 @@ class Forest:
     @cached_property
     def does_work(self) -> Bools:
         """The spans whose time should be explained by children, even if they have none."""
-        fetches = self.operation.where(_FETCHES.search) | self.labels("messaging_operation").where(
-            _FETCHES.search
+        fetches = self.operation.where(FETCHES.search) | self.labels("messaging_operation").where(
+            FETCHES.search
         )
         return self.is_a(Kind.SERVER) | (self.is_a(Kind.CONSUMER) & ~fetches)
 

@@ -22,7 +22,7 @@ class State(Enum):
         return self not in (State.RUNNING, State.WANTS_INTERPRETER)
 
 
-# System calls by number. Those for I/O read, write, poll, connect, open, lock or sync a file, or reap a child.
+# System calls by number. I/O is to read, write, poll, connect, open, lock, sync, or reap a child.
 _CALLS = {
     "x86_64": {
         State.PARKED: "202",

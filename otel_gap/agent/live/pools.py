@@ -37,7 +37,7 @@ class Pools:
         queues = {id(jobs): jobs for jobs in _registry("thread", "_threads_queues").values()}
         jobs = [job for each in queues.values() for job in queued_jobs(each)[1]]
         for manager in _registry("process", "_threads_wakeups"):
-            jobs += (attribute(manager(), "pending_work_items") or {}).copy().values()  # type: ignore[operator]
+            jobs += (attribute(manager(), "pending_work_items") or {}).copy().values()
         return {id(attribute(job, "future")) for job in jobs}
 
 

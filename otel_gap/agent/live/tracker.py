@@ -16,6 +16,7 @@ from otel_gap.agent.live.clocks import OwnClock
 from otel_gap.agent.live.place import Place
 from otel_gap.agent.live.trail import Trail
 from otel_gap.conventions import CAUSE, SCOPE, Cause
+from otel_gap.span_names import FETCHES
 
 MAX_OPEN = 20_000
 _SPAN_ID = 1  # a span's context is a tuple
@@ -73,7 +74,7 @@ class Tracker(SpanProcessor):
     def forget_dropped(self) -> None:
         """Spans that the application let go of without ending them."""
         for key, node in self.open.copy().items():
-            if node.span() is None and self.open.pop(key, None) and (parent := node.parent):
+            if node.span() is None and self.open.pop(key, None) is node and (parent := node.parent):
                 node.parent = None
                 parent.since = time_ns()
                 parent.running -= 1
@@ -161,5 +162,5 @@ def has_whole_gap(span: Any) -> bool:
     """Whether this span should have had children. Any other reports its own time."""
     if span.kind is not _CONSUMER:
         return span.kind is _SERVER
-    words = " ".join([span.name, *(str(span.attributes.get(key, "")) for key in _OPERATION_ATTRIBUTES)])
-    return {"receive", "poll"}.isdisjoint(words.lower().split())
+    words = (span.name, *(span.attributes.get(key, "") for key in _OPERATION_ATTRIBUTES))
+    return not any(FETCHES.search(str(each)) for each in words)
