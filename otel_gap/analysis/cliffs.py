@@ -76,7 +76,7 @@ def outline(starts: Ints) -> Ints:
     second, row = starts // _SECOND, np.arange(len(starts))
     from_first = row - np.searchsorted(second, second)
     from_last = np.searchsorted(second, second, "right") - 1 - row
-    return starts[np.minimum(from_first, from_last) <= _STRAGGLERS]
+    return np.compress(np.minimum(from_first, from_last) <= _STRAGGLERS, starts)
 
 
 def _per_minute(count: int, ns: int) -> float:

@@ -1,13 +1,16 @@
 """A span table as delimited text, perhaps under a title."""
 
 import csv
-from collections.abc import Iterator
-from typing import NamedTuple
+import io
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from operator import itemgetter
+from typing import BinaryIO, NamedTuple, cast
 
 import pyarrow as pa
-import pyarrow.csv
 
-from otel_gap.sources import limits, streams, text
+from otel_gap.sources import arrays, limits, text
 from otel_gap.sources.limits import NotTraces, Unreadable
 from otel_gap.sources.options import ReadOptions
 from otel_gap.sources.spans import BATCH_ROWS, Harvest
@@ -24,6 +27,12 @@ class Header(NamedTuple):
     delimiter: str
     line: int
     end: int  # in bytes
+
+
+@dataclass(frozen=True)
+class _BadRow:
+    reason: str
+    lines: int  # that are lost with it; none for a blank one
 
 
 def find_header(head: bytes, options: ReadOptions) -> Header | None:
@@ -53,47 +62,49 @@ def find_header(head: bytes, options: ReadOptions) -> Header | None:
 
 
 def read(stream: Stream, header: Header, options: ReadOptions) -> Iterator[Harvest]:
+    """With Python's reader: Arrow's reads ahead on a thread that can abort the process as it exits."""
     table = Table(header.names, options)
+    places = [header.names.index(name) for name in table.needed]
     stream.read(header.end)
-    body = streams.transcoded(stream, "utf-8")
     yield Harvest(place=header.line, recognised=True)
-    if not body.head.strip():
-        return
-    ragged = Harvest()
+    rows = _rows(stream, header, itemgetter(*places))
+    while batch := list(islice(rows, BATCH_ROWS)):
+        blank = ("",) * len(places)
+        cells = zip(*(blank if isinstance(row, _BadRow) else row for row in batch), strict=True)
+        harvest = table.harvest(pa.RecordBatch.from_arrays(list(map(arrays.texts, cells)), table.needed))
+        for place, row in enumerate(batch, 1):
+            if isinstance(row, _BadRow) and row.lines:
+                harvest.skipped.add(place, row.reason, row.lines)
+        yield harvest
 
-    def skip(row: pyarrow.csv.InvalidRow) -> str:
-        if row.text.strip():
-            reason = f"it has {row.actual_columns} cells, not {row.expected_columns}"
-            ragged.skipped.add(header.line + (row.number or 0), reason)
-        return "skip"
 
-    rows = 0
+def _rows(
+    stream: Stream, header: Header, needed: Callable[[list[str]], tuple[str, ...]]
+) -> Iterator[tuple[str, ...] | _BadRow]:
+    csv.field_size_limit(max(csv.field_size_limit(), limits.CSV_ROW_BYTES))
+    reader = csv.reader(_lines(stream), delimiter=header.delimiter, skipinitialspace=True)
+    width, lines_before = len(header.names), 0
     try:
-        for batch in pyarrow.csv.open_csv(
-            body,
-            pyarrow.csv.ReadOptions(
-                column_names=header.names, use_threads=False, block_size=limits.CSV_ROW_BYTES
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=header.delimiter,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=skip,
-            ),
-            pyarrow.csv.ConvertOptions(
-                include_columns=table.needed, column_types=dict.fromkeys(table.needed, pa.string())
-            ),
-        ):
-            rows += len(batch)
-            for start in range(0, len(batch), BATCH_ROWS):
-                yield table.harvest(batch.slice(start, BATCH_ROWS))
-    except pa.ArrowInvalid as error:
-        if "straddl" in str(error):
-            limit = limits.CSV_ROW_BYTES // limits.MIB
-            raise Unreadable(
-                f"a row is longer than the limit of {limit} MiB, or a quote is never closed"
-            ) from None
-        raise Unreadable(f"it is not valid CSV: {error}") from None
-    # Arrow numbers these from the top, and the reader counts on from the last harvest.
-    ragged.skipped.first = [(place - header.line - rows, reason) for place, reason in ragged.skipped.first]
-    yield ragged
+        for row in reader:
+            lines, lines_before = reader.line_num - lines_before, reader.line_num
+            if len(row) == width:
+                yield needed(row)
+            elif lines > 1:
+                yield _BadRow(f"a stray quote joins it with the next {lines - 1:,} line(s)", lines)
+            else:
+                yield _BadRow(f"it has {len(row)} cells, not {width}", int(any(map(str.strip, row))))
+    except csv.Error:
+        raise _too_long() from None
+
+
+def _lines(stream: Stream) -> Iterator[str]:
+    lines = io.TextIOWrapper(cast(BinaryIO, stream), "utf-8", "replace", newline="")
+    while line := lines.readline(limits.CSV_ROW_BYTES + 1):
+        if len(line) > limits.CSV_ROW_BYTES:
+            raise _too_long()
+        yield line.replace("\0", "")  # the padding of a fixed-width column
+
+
+def _too_long() -> Unreadable:
+    limit = limits.CSV_ROW_BYTES // limits.MIB
+    return Unreadable(f"a row is longer than the limit of {limit} MiB, or a quote is never closed")

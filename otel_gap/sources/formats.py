@@ -1,6 +1,7 @@
 """Knows a source's format by its first bytes, and reads it. Each format's libraries load on first use."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from functools import partial
 from typing import BinaryIO
@@ -13,6 +14,7 @@ from otel_gap.sources.streams import ZSTD, Stream
 from otel_gap.sources.workers import Pool
 
 EMPTY = "it is empty"  # as a file is just after its rotation
+_HEADER_ROW = re.compile(rb"[ -~\t]*trace.?id[ -~\t]*\r?\n", re.IGNORECASE)
 _ARCHIVES = {
     b"PK\x03\x04": "a zip archive or a spreadsheet: unpack it, or save it as CSV",
     b"BZh91AY": "compressed with bzip2: decompress it first",
@@ -35,7 +37,8 @@ def _refuse_binary(head: bytes) -> None:
             raise NotTraces(f"it is {what}")
     if head[257:262] == b"ustar":
         raise NotTraces("it is a tar archive: unpack it, and give the folder")
-    if b"\0" in head.lstrip(b"\0")[:1024] and not text.has_trace_keys(head):
+    start = head.lstrip(b"\0")[:1024]
+    if b"\0" in start and not text.has_trace_keys(head) and not _HEADER_ROW.match(start):
         raise NotTraces("it is a binary file in no known trace format")
 
 

@@ -63,12 +63,14 @@ def _origin(process: _Process) -> Origin:
     return attributes.origin_of(tags, attributes.scope_in_tags(tags), service)
 
 
-def _convert(span: _Span, trace: _Trace, origins: dict[str | None, Origin]) -> Span:
+def _convert(span: _Span, trace: _Trace, origins: dict[str | None, Origin], warnings: set[str]) -> Span:
     if not (trace_id := _padded(span.trace_id or trace.trace_id)):
         raise ValueError("it has no trace id")
     tags = {tag.key: tag.value for tag in span.tags or ()}
     if tags.get("component") == "java-kafka":  # OpenTracing had no name for the system
         tags.setdefault(conventions.MESSAGING_SYSTEM, "kafka")
+    if span.process is None and span.process_id not in origins:
+        warnings.add("some spans name a process that their trace does not list, so their service is unknown")
     origin = origins.get(span.process_id) or _origin(span.process or _Process())
     scope = attributes.scope_in_tags(tags) or origin.scope
     references = [
@@ -108,5 +110,7 @@ def read(document: Document, harvest: Harvest) -> None:
         key: _origin(value) for key, value in (trace.processes or {}).items()
     }
     harvest.each(
-        trace.spans, lambda raw: _convert(decode(raw, type=_Span, strict=False), trace, origins), harvest.rows
+        trace.spans,
+        lambda raw: _convert(decode(raw, type=_Span, strict=False), trace, origins, harvest.warnings),
+        harvest.rows,
     )

@@ -28,10 +28,13 @@ _GROUP_ROWS = 131_072
 def read(stream: Stream, file: BinaryIO | None, options: ReadOptions) -> Iterator[Harvest]:
     with ExitStack() as stack:
         if file is None:  # its index is at its end
-            file = stack.enter_context(tempfile.TemporaryFile())
-            shutil.copyfileobj(stream, file, CHUNK_BYTES)
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="otel-gap-"))
+            with open(Path(folder, "spans.parquet"), "wb") as file:
+                shutil.copyfileobj(stream, file, CHUNK_BYTES)
         try:
-            yield from _harvests(pq.ParquetFile(file, pre_buffer=False), options)
+            # Arrow's own file: a thread that still holds a Python one can abort the process as it exits.
+            native = stack.enter_context(pa.OSFile(os.fsencode(file.name)))
+            yield from _harvests(pq.ParquetFile(native, pre_buffer=False), options)
         except (pa.ArrowException, OSError, UnicodeError) as error:
             raise Unreadable(f"it is not a whole Parquet file: {str(error).strip()}") from None
 

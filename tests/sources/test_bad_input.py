@@ -113,3 +113,11 @@ def test_a_worker_decodes_as_this_process_does():
         assert worker.submit(decode, x.lines()).result(120).batches == decode(x.lines()).batches
     finally:
         worker.close()
+
+
+def test_a_jaeger_span_whose_process_is_not_listed_is_kept_with_a_warning(saved):
+    reply = x.jaeger()
+    reply["data"][0]["spans"][0]["processID"] = "absent"
+    spans, (warning,) = spans_of(saved(dumps(reply)))
+    assert (len(spans), spans[0]["service"]) == (4, "unknown_service")
+    assert "process that their trace does not list" in warning

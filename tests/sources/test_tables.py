@@ -7,7 +7,7 @@ import pytest
 
 import otel_gap
 from otel_gap.errors import InputError
-from otel_gap.sources import parquet
+from otel_gap.sources import limits, parquet
 from tests.sources import exports as x
 from tests.sources.exports import spans_of
 from tests.support import INCIDENTS, otel_gap_cli
@@ -82,3 +82,30 @@ def test_version_1_opens_and_a_newer_one_says_to_upgrade(tmp_path):
     )
     with pytest.raises(InputError, match="upgrade otel-gap"):
         spans_of(tmp_path / "new")
+
+
+def test_a_csv_with_padded_cells_and_old_line_ends_reads_as_the_clean_one(saved):
+    clean = spans_of(saved(x.clickhouse()))
+    assert spans_of(saved(x.clickhouse().replace(b"shop", b"shop\0\0"))) == clean
+    assert spans_of(saved(b"\r".join(x.clickhouse().splitlines()))) == clean
+
+
+def test_the_rows_that_a_stray_quote_swallows_are_counted(saved):
+    row = b"t,%d,,%s,1750000000000,250\n"
+    rows = [row % (number, b'"open' if number == 3 else b"a") for number in range(1, 7)]
+    spans, (warning,) = spans_of(saved(PLAIN + b"".join(rows)), time_unit="ms")
+    assert len(spans) == 3
+    assert "skipped 4 bad records (row 5: a stray quote" in warning
+
+
+def test_a_csv_row_past_the_limit_is_refused_and_a_long_one_is_read(saved):
+    (span,), _ = spans_of(saved(PLAIN.replace(b",a,", b"," + b"a" * 300_000 + b",")), time_unit="ms")
+    assert len(span["name"]) == 300_000
+    with pytest.raises(InputError, match="longer than the limit"):
+        spans_of(saved(PLAIN + b"a" * (limits.CSV_ROW_BYTES + 1)), time_unit="ms")
+
+
+def test_parquet_is_read_from_standard_input():
+    stored = (Path(__file__).parent / "data" / "span-table-v1.parquet").read_bytes()
+    done = otel_gap_cli("analyze", "-", input=stored, text=False)
+    assert done.stdout.startswith(b"4.00 s hidden"), done.stderr
