@@ -41,11 +41,9 @@ class Episodes:
 
     def keep(self, marks: set[Mark], now: float) -> None:
         """Ends the stalls whose suspects have all moved on."""
-        for episode in self._open:
-            if episode.marks.isdisjoint(marks):
-                self._reporter.cleared(episode.identity, episode.latest, now - episode.since)
+        over = [episode for episode in self._open if episode.marks.isdisjoint(marks)]
         self._open = [episode for episode in self._open if not episode.marks.isdisjoint(marks)]
-        self._show()
+        self._end(over, now)
 
     def update(self, findings: list[Finding], now: float) -> None:
         known = {mark: episode for episode in self._open for mark in episode.marks}
@@ -64,11 +62,18 @@ class Episodes:
                 self._report_change(earlier, finding, now)
         # One that has become part of another is not over, and so gets no word.
         explained = {mark for finding in findings for mark in marks_of(finding.suspects)}
-        for episode in self._open:
-            if episode.identity not in continued and episode.marks.isdisjoint(explained):
-                self._reporter.cleared(episode.identity, episode.latest, now - episode.since)
+        over = [
+            episode
+            for episode in self._open
+            if episode.identity not in continued and episode.marks.isdisjoint(explained)
+        ]
         self._open = [*continued.values(), *(self._begin(finding, now) for finding in new[:_MOST_NEW])]
-        self._show()
+        self._end(over, now)
+
+    def _end(self, episodes: list[_Episode], now: float) -> None:
+        self._show()  # first, so that the gauges agree with the log
+        for episode in episodes:
+            self._reporter.cleared(episode.identity, episode.latest, now - episode.since)
 
     def _begin(self, finding: Finding, now: float) -> _Episode:
         since = min(suspect.since for suspect in finding.suspects)
