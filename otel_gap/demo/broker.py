@@ -5,6 +5,7 @@ from ctypes import c_char_p, c_int, c_int16, c_int32, c_size_t, c_void_p
 from enum import IntEnum
 from typing import Any, Self
 
+from otel_gap.demo.relay import Relay
 from otel_gap.errors import InputError, require_extra
 
 NOT_LEADER = 6  # an error that clients retry
@@ -23,6 +24,7 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "mock_topic_create": (c_int, [c_void_p, c_char_p, c_int, c_int]),
     "mock_broker_set_down": (c_int, [c_void_p, c_int32]),
     "mock_broker_set_up": (c_int, [c_void_p, c_int32]),
+    "mock_broker_set_host_port": (None, [c_void_p, c_int32, c_char_p, c_int]),
     # Variadic: an error code and a delay follow.
     "mock_broker_push_request_error_rtts": (c_int, [c_void_p, c_int32, c_int16, c_size_t]),
 }
@@ -47,7 +49,9 @@ def _librdkafka() -> ctypes.CDLL:
     for name, (result, arguments) in _SIGNATURES.items():
         function = getattr(library, f"rd_kafka_{name}", None)
         if function is None:
-            raise InputError("this build of confluent-kafka has no embedded broker: use its Linux wheel")
+            raise InputError(
+                "this build of confluent-kafka has no embedded broker: use its latest Linux wheel"
+            )
         function.restype, function.argtypes = result, arguments
     return library
 
@@ -66,10 +70,14 @@ class EmbeddedBroker:
         self._cluster = self._handle and library.rd_kafka_mock_cluster_new(self._handle, 1)
         if not self._cluster:
             raise OSError(f"the embedded broker did not start: {message.value.decode()}")
-        self.bootstrap = library.rd_kafka_mock_cluster_bootstraps(self._cluster).decode()
+        host, _, port = library.rd_kafka_mock_cluster_bootstraps(self._cluster).decode().rpartition(":")
+        self._relay = Relay(host, int(port))
+        self._call("broker_set_host_port", _BROKER_ID, host.encode(), self._relay.port)
+        self.bootstrap = f"{host}:{self._relay.port}"
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._relay.close()
         self._library.rd_kafka_mock_cluster_destroy(self._cluster)
         self._library.rd_kafka_destroy(self._handle)
 
@@ -90,7 +98,7 @@ class EmbeddedBroker:
         self._push(request, error, 0, count)
 
     def down(self) -> None:
-        """Drop every connection and refuse new ones. The records stay."""
+        """Drop every connection and every new one. The records stay."""
         self._call("broker_set_down", _BROKER_ID)
 
     def up(self) -> None:
