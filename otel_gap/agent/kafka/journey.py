@@ -5,15 +5,17 @@ nothing can deadlock: a reader at worst sees the state of a moment ago.
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from time import monotonic_ns
 
-from opentelemetry.context import Context
+from opentelemetry.context import Context, get_current
 from opentelemetry.trace import SpanContext
 
 from otel_gap.conventions import Phase
 
 NOT_YET = 1 << 63
+NOTES = "_otel_gap"  # our attribute on a client's objects, so that our notes die with them
 _THROTTLES_KEPT = 256  # for each broker; a wait that outlasts so many has its oldest told as queue time
 
 Phases = dict[Phase, int]  # nanoseconds in each
@@ -25,7 +27,7 @@ class Producer:
 
     acks: int
     linger_ms: float
-    leader_of: Callable[[str, int], int | None]
+    leader_of: Callable[[str, int], int | None] | None = None
     throttles: dict[int, deque[tuple[int, int]]] = field(default_factory=dict)  # disjoint, in order
 
     def throttled(self, broker: int, start: int, end: int) -> None:
@@ -66,7 +68,7 @@ class Journey:
 
     def broker(self) -> int | None:
         """The broker that it last went to, or else the one that it is waiting for."""
-        if self.sent_to is None and self.partition is not None:
+        if self.sent_to is None and self.partition is not None and self.producer.leader_of:
             return self.producer.leader_of(self.topic, self.partition)
         return self.sent_to
 
@@ -115,3 +117,16 @@ class Record:
     blocked: Phases | None = None  # inside `send` itself
     journey: Journey | None = None
     waiters: int = 0
+
+
+def new_record(topic: object) -> Record:
+    return Record(topic if isinstance(topic, str) else "unknown", monotonic_ns(), get_current())
+
+
+def slowest(records: Iterable[Record]) -> Record | None:
+    """The one that was answered last or, if some still wait, the oldest of those."""
+    return max(
+        records,
+        key=lambda record: (record.journey.answered if record.journey else 0, -record.queued),
+        default=None,
+    )

@@ -10,22 +10,13 @@ from time import monotonic_ns
 from types import ModuleType
 from typing import Any
 
-from opentelemetry import context, trace
-
 from otel_gap.agent.guard import guarded
-from otel_gap.agent.kafka.journey import NOT_YET, Record
-from otel_gap.agent.kafka.kafka_python_internals import Internals, sending
-from otel_gap.agent.kafka.recorder import Recorder
+from otel_gap.agent.kafka.journey import NOT_YET, Record, new_record
+from otel_gap.agent.kafka.kafka_python_internals import KafkaPythonInternals, sending
+from otel_gap.agent.kafka.recorder import TO_THE_COORDINATOR, Recorder
 from otel_gap.agent.patches import Method, Patches
-from otel_gap.conventions import Phase
 
 _HEADERS = 3  # their position among the arguments of `send`
-_TO_THE_COORDINATOR = (
-    "init_transactions",
-    "send_offsets_to_transaction",
-    "commit_transaction",
-    "abort_transaction",
-)
 _in_call = ContextVar("otel_gap.kafka.in_call", default=False)  # `close` calls `flush`: that is one wait
 
 
@@ -35,13 +26,13 @@ class KafkaPythonHooks:
         self._settled = recorder.settled  # bound once: each object per send is work for the collector
         self._patches = Patches()
         self._send_patch = Patches()
-        self._internals = Internals(recorder, self._patches)
+        self._internals = KafkaPythonInternals(recorder, self._patches)
         self._kafka: ModuleType | None = None
 
     def install(self, kafka: ModuleType) -> None:
         self._kafka = kafka
         self._wrap_send()
-        for name in ("flush", "close", "begin_transaction", *_TO_THE_COORDINATOR):
+        for name in ("flush", "close", "begin_transaction", *TO_THE_COORDINATOR):
             if hasattr(kafka.KafkaProducer, name):  # transactions came with 2.2
                 self._patches.wrap(kafka.KafkaProducer, name, partial(self._around_call, name))
         future = kafka.producer.future.FutureRecordMetadata
@@ -80,7 +71,7 @@ class KafkaPythonHooks:
             elif headers is not None:
                 kwargs["headers"] = copy(headers)
 
-            record = _new_record(args[0] if args else kwargs.get("topic"))
+            record = new_record(args[0] if args else kwargs.get("topic"))
             token = sending.set((producer, record))
             try:
                 return send.__get__(producer, type(producer))(*args, **kwargs)
@@ -135,7 +126,7 @@ class KafkaPythonHooks:
         if future.succeeded():
             return None
         # A record that was sent before the agent started is timed all the same.
-        return self._internals.record_of(future) or _new_record(self._internals.topic_of(future))
+        return self._internals.record_of(future) or new_record(self._internals.topic_of(future))
 
     def _around_call(self, name: str, call: Method) -> Method:
         def wrapper(producer: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -157,22 +148,8 @@ class KafkaPythonHooks:
 
         return wrapper
 
-    @guarded
     def _call_ended(
         self, name: str, started: int, pending: list[Any] | None, error: BaseException | None
     ) -> None:
-        if name in ("flush", "close"):
-            # Even an idle `close` joins the I/O thread; but at exit, that would be a trace about nothing.
-            joined = name == "close" and trace.get_current_span().is_recording()
-            blocked = joined or pending is None or bool(pending)
-        else:
-            blocked = name in _TO_THE_COORDINATOR
-        if blocked or error is not None or monotonic_ns() - started >= self._recorder.slow:
-            waits_for_records = name in ("flush", "close", "commit_transaction", "abort_transaction")
-            record = self._internals.last_record(pending) if pending and waits_for_records else None
-            afterwards = Phase.IN_FLIGHT if name in _TO_THE_COORDINATOR else None
-            self._recorder.waited(name, started, record, error, afterwards)
-
-
-def _new_record(topic: object) -> Record:
-    return Record(topic if isinstance(topic, str) else "unknown", monotonic_ns(), context.get_current())
+        record = self._internals.last_record(pending) if pending else None
+        self._recorder.called(name, started, record, error, had_records=pending is None or bool(pending))

@@ -1,30 +1,22 @@
-"""Reads the phases from kafka-python's private parts, which are alike from 2.0 to 3.x.
-
-Where they turn out to differ, phases are given up with one warning, and the waits are still timed.
-"""
+"""Reads the phases from kafka-python's private parts, which are alike from 2.0 to 3.x."""
 
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import partial, wraps
+from functools import partial
 from time import monotonic_ns
 from types import ModuleType
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any
 
-from otel_gap.agent.guard import logger, warn_once
-from otel_gap.agent.kafka.journey import Journey, Producer, Record
-from otel_gap.agent.kafka.recorder import Recorder
-from otel_gap.agent.patches import Method, Patches
+from otel_gap.agent.kafka.internals import Internals, after_noting, leader_in, tolerant
+from otel_gap.agent.kafka.journey import NOTES, Journey, Producer, Record, slowest
+from otel_gap.agent.patches import Method
 from otel_gap.conventions import Phase
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 # The producer and the record of the `send` call that is under way.
 sending: ContextVar[tuple[Any, Record] | None] = ContextVar("otel_gap.kafka.sending", default=None)
 
-_NOTES = "_otel_gap"  # our attribute on the client's objects, so that our notes die with them
 _THROTTLES_AFTER_ANSWERING = (2, 0)  # an older broker holds back the answer itself
 
 
@@ -37,71 +29,47 @@ class _Batch:
     records: dict[int, Record] = field(default_factory=dict)  # by the id of the record's future
 
 
-def _tolerant(
-    method: Callable[Concatenate["Internals", P], R],
-) -> Callable[Concatenate["Internals", P], R | None]:
-    @wraps(method)
-    def tolerantly(self: "Internals", /, *args: P.args, **kwargs: P.kwargs) -> R | None:
-        try:
-            return method(self, *args, **kwargs)
-        except Exception:
-            self.give_up_phases()
-            return None
-
-    return tolerantly
-
-
 def _batch_of(produce_future: Any) -> _Batch | None:
-    return getattr(produce_future._latch, _NOTES, None)
+    return getattr(produce_future._latch, NOTES, None)
 
 
-class Internals:
-    def __init__(self, recorder: Recorder, patches: Patches) -> None:
-        self._recorder = recorder
-        self._patches = patches
-
-    def give_up_phases(self) -> None:
-        if self._recorder.shows_phases:
-            self._recorder.shows_phases = False
-            warn_once("this version of kafka-python is new to us: waits are timed, but phases are missing")
-            logger.debug("what differs in kafka-python", exc_info=True)
-
-    @_tolerant
+class KafkaPythonInternals(Internals):
+    @tolerant
     def install(self, kafka: ModuleType) -> None:
         wrap, package = self._patches.wrap, kafka.producer
         wrap(kafka.KafkaProducer, "_wait_on_metadata", partial(self._around_block, self._lacks_metadata))
         if hasattr(package, "buffer"):  # until 2.1
             wrap(package.buffer.SimpleBufferPool, "allocate", partial(self._around_block, self._lacks_buffer))
         if hasattr(package.future.FutureRecordMetadata, "rebind"):  # since 3.0
-            wrap(package.future.FutureRecordMetadata, "rebind", partial(_after_noting, self._note_split))
+            wrap(package.future.FutureRecordMetadata, "rebind", partial(after_noting, self._note_split))
         sender = package.sender.Sender
-        wrap(sender, "_create_produce_requests", partial(_after_noting, self._note_requests))
+        wrap(sender, "_create_produce_requests", partial(after_noting, self._note_requests))
         wrap(sender, "_handle_produce_response", partial(self._around_answer, self._note_response))
         wrap(sender, "_failed_produce", partial(self._around_answer, self._note_failure))
 
     # On the calling thread.
 
-    @_tolerant
+    @tolerant
     def attach(self, record: Record, future: Any, producer: Any) -> None:
         produce_future = future._produce_future
         batch = _batch_of(produce_future)
         if batch is None:
             journey = Journey(_notes_on(producer), record.topic, produce_future.topic_partition[1])
             batch = _Batch(journey, producer.config["api_version"] < _THROTTLES_AFTER_ANSWERING)
-            setattr(produce_future._latch, _NOTES, batch)
+            setattr(produce_future._latch, NOTES, batch)
         batch.records[id(future)] = record
         record.journey = batch.journey
 
-    @_tolerant
+    @tolerant
     def record_of(self, future: Any) -> Record | None:
         batch = _batch_of(future._produce_future)
         return batch.records.get(id(future)) if batch else None
 
-    @_tolerant
+    @tolerant
     def topic_of(self, future: Any) -> str:
         return str(future._produce_future.topic_partition[0])
 
-    @_tolerant
+    @tolerant
     def pending_batches(self, producer: Any) -> list[Any]:
         if not hasattr(producer, "_closed"):  # its constructor failed, and its finalizer closes it
             return []
@@ -109,16 +77,10 @@ class Internals:
         batches = list(producer._accumulator._incomplete._incomplete)
         return [batch for batch in batches if not batch.produce_future._latch.is_set()]
 
-    @_tolerant
+    @tolerant
     def last_record(self, batches: list[Any]) -> Record | None:
-        """Of the batch that was answered last or, if some still wait, of the oldest of those."""
         noted = [_batch_of(batch.produce_future) for batch in batches]
-        firsts = [record for batch in noted if batch for record in list(batch.records.values())[:1]]
-        return max(
-            firsts,
-            key=lambda record: (record.journey and record.journey.answered, -record.queued),
-            default=None,
-        )
+        return slowest(record for batch in noted if batch for record in list(batch.records.values())[:1])
 
     def _around_block(self, lacks: Callable[..., tuple[str, Phase] | None], method: Method) -> Method:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -139,13 +101,13 @@ class Internals:
 
         return wrapper
 
-    @_tolerant
+    @tolerant
     def _lacks_metadata(self, producer: Any, topic: object, *_: Any, **__: Any) -> tuple[str, Phase] | None:
         if isinstance(topic, str) and producer._metadata.partitions_for_topic(topic) is None:
             return topic, Phase.METADATA
         return None
 
-    @_tolerant
+    @tolerant
     def _lacks_buffer(self, pool: Any, *_: Any, **__: Any) -> tuple[str, Phase] | None:
         if not pool._free and pool._poolable_size and (call := sending.get()):
             return call[1].topic, Phase.BUFFER
@@ -153,7 +115,7 @@ class Internals:
 
     # On the client's I/O thread.
 
-    @_tolerant
+    @tolerant
     def _note_requests(self, _sender: Any, batches_by_broker: dict[int, list[Any]]) -> None:
         for broker, batches in batches_by_broker.items():
             now = monotonic_ns()
@@ -171,7 +133,7 @@ class Internals:
 
         return wrapper
 
-    @_tolerant
+    @tolerant
     def _note_response(
         self, _sender: Any, broker: int, _send_time: float, batches: list[Any], response: Any
     ) -> list[Any]:
@@ -185,11 +147,11 @@ class Internals:
                     noted.journey.producer.throttled(broker, start, start + throttle)
         return batches
 
-    @_tolerant
+    @tolerant
     def _note_failure(self, sender: Any, batches: list[Any], broker: int, _error: Any) -> list[Any] | None:
         return self._note_response(sender, broker, 0, batches, None)
 
-    @_tolerant
+    @tolerant
     def _note_outcomes(self, batches: list[Any]) -> None:
         now = monotonic_ns()
         for batch in batches:
@@ -199,7 +161,7 @@ class Internals:
                 else:
                     noted.journey.retry()
 
-    @_tolerant
+    @tolerant
     def _note_split(self, future: Any, new_produce_future: Any, *_: Any) -> None:
         """The broker refused a batch as too large, and the client moves its records to smaller ones."""
         old = _batch_of(future._produce_future)
@@ -209,33 +171,15 @@ class Internals:
         if new is None:
             new = replace(old, journey=replace(old.journey), records={})
             new.journey.retry()
-            setattr(new_produce_future._latch, _NOTES, new)
+            setattr(new_produce_future._latch, NOTES, new)
         new.records[id(future)] = record
         record.journey = new.journey
 
 
-def _after_noting(note: Callable[..., None], method: Method) -> Method:
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        note(*args, **kwargs)
-        return method(*args, **kwargs)
-
-    return wrapper
-
-
 def _notes_on(producer: Any) -> Producer:
-    notes: Producer | None = getattr(producer, _NOTES, None)
+    notes: Producer | None = getattr(producer, NOTES, None)
     if notes is None:
-        leader_of = partial(_leader, weakref.ref(producer._metadata))
+        leader_of = partial(leader_in, weakref.ref(producer._metadata))
         notes = Producer(producer.config["acks"], producer.config["linger_ms"], leader_of)
-        setattr(producer, _NOTES, notes)
+        setattr(producer, NOTES, notes)
     return notes
-
-
-def _leader(metadata: Callable[[], Any], topic: str, partition: int) -> int | None:
-    from kafka import TopicPartition
-
-    cluster = metadata()
-    leader: int | None = (
-        None if cluster is None else cluster.leader_for_partition(TopicPartition(topic, partition))
-    )
-    return None if leader == -1 else leader

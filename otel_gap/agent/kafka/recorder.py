@@ -1,6 +1,7 @@
 """Turns what a client's hooks saw into wait spans, deliver spans and the delivery histogram."""
 
 import sys
+from collections.abc import Mapping
 from time import monotonic_ns, time_ns
 from types import FrameType
 from typing import Any
@@ -10,37 +11,68 @@ from opentelemetry.context import Context, get_current
 from opentelemetry.trace import Link, NonRecordingSpan, Span, SpanContext, StatusCode
 
 from otel_gap import conventions as names
-from otel_gap.agent.guard import guarded
+from otel_gap.agent.guard import guarded, logger, warn_once
 from otel_gap.agent.kafka.journey import NOT_YET, Journey, Phases, Record
 from otel_gap.agent.runtime import Runtime
 from otel_gap.conventions import Basis, Cause, Phase
 
-PENDING_PHASE = "otel_gap.kafka.pending_phase"  # where the record was when the caller gave up
+TO_THE_COORDINATOR = (
+    "init_transactions",
+    "send_offsets_to_transaction",
+    "commit_transaction",
+    "abort_transaction",
+)
+_CLOSING = ("close", "stop")
+_DRAINING = ("flush", *_CLOSING, "commit_transaction", "abort_transaction")  # these wait for records
 
 _PHASE_ATTRIBUTES = {phase: names.phase_attribute(phase) for phase in Phase}
 _EVIDENCE = {names.CAUSE: Cause.KAFKA_WAIT.value, names.BASIS: Basis.MEASURED.value}
-_NOT_THE_CALLER = ("otel_gap.agent.", "kafka.", "opentelemetry.", "wrapt.")
+_NOT_THE_CALLER = (
+    *("kafka.", "aiokafka.", "confluent_kafka."),
+    *("otel_gap.agent.", "opentelemetry.", "wrapt.", "asyncio.tasks"),
+)
+_RUNNERS = ("asyncio.", "uvloop", "concurrent.futures.")  # whoever called these is not the one who waits
+
+
+class CodedError(Exception):
+    """Stands for an error that its client tells apart by a code, not by a class. It is never raised."""
+
+    def __init__(self, code: str, description: str) -> None:
+        super().__init__(description)
+        self.code = code
 
 
 class Recorder:
     """Every span is made once its time is over, and back-dated, so none is left open or made current."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, client: str, *, shows_phases: bool = True) -> None:
         self.is_open = True
-        self.shows_phases = True
+        self.shows_phases = shows_phases  # whether journeys are followed inside the client
+        self._client = client
         self.slow = round(runtime.min_gap * 1e9)
         self._tracer = runtime.tracer
         self._deliveries = runtime.histogram(
             names.DELIVERY_DURATION, "Time from a Kafka producer's send to the broker's ack."
         )
 
+    def give_up_phases(self) -> None:
+        """Called while handling the error that the client's private parts caused."""
+        if self.shows_phases:
+            self.shows_phases = False
+            warn_once(f"this version of {self._client} is new to us: waits are timed, but phases are missing")
+            logger.debug("what differs in %s", self._client, exc_info=True)
+
+    def claim(self, send: Span) -> SpanContext:
+        """Marks a `send` span, so that the analyzer does not infer a wait where we saw none."""
+        if self.is_open:
+            send.set_attribute(names.KAFKA_WATCHED, True)
+        return send.get_span_context()
+
     def watch(self, record: Record) -> None:
         """Called inside `send`, at the moment that the client takes the record."""
         record.queued = monotonic_ns()
         if (span := _send_span(record)) is not None:
-            record.send = span.get_span_context()
-            if self.is_open:
-                span.set_attribute(names.KAFKA_WATCHED, True)
+            record.send = self.claim(span)
 
     @guarded
     def blocked(
@@ -61,17 +93,42 @@ class Recorder:
             self._wait_span(topic, elapsed, time_ns(), attributes, error)
 
     @guarded
+    def called(
+        self,
+        name: str,
+        started: int,
+        record: Record | None,
+        error: BaseException | None,
+        *,
+        had_records: bool,
+        timed: Phases | None = None,
+        details: Mapping[str, Any] | None = None,
+    ) -> None:
+        """A producer's `flush`, `close` or transaction call has ended, and may have been a wait."""
+        # Even an idle `close` joins the client's I/O; but at exit, that would be a trace about nothing.
+        joined = name in _CLOSING and trace.get_current_span().is_recording()
+        blocked = joined or name in TO_THE_COORDINATOR or (had_records and name in _DRAINING)
+        if blocked or error is not None or monotonic_ns() - started >= self.slow:
+            record = record if name in _DRAINING else None
+            afterwards = Phase.IN_FLIGHT if name in TO_THE_COORDINATOR else None
+            self.waited(name, started, record, error, afterwards=afterwards, timed=timed, details=details)
+
+    @guarded
     def waited(
         self,
         subject: str,
         started: int,
         record: Record | None,
         error: BaseException | None,
+        *,
         afterwards: Phase | None = None,
+        timed: Phases | None = None,
+        details: Mapping[str, Any] | None = None,
     ) -> None:
         """A call that blocked or failed has ended. `record` is the one that held it up longest.
 
-        `afterwards` is the phase of whatever time the record does not account for.
+        `afterwards` is the phase of whatever time its journey does not account for. `timed` are the
+        phases of a client that shows no journeys.
         """
         ended, wall_end = monotonic_ns(), time_ns()
         if not self.is_open:
@@ -83,8 +140,8 @@ class Recorder:
             parent = send and _context_of(send)  # rather than a trace of its own
         elif not caller.is_recording() and not caller.get_span_context().trace_flags.sampled:
             return
-        attributes: dict[str, Any] = {}
-        phases: Phases = {}
+        attributes = dict(details) if details else {}
+        phases = timed or {}
         if record is not None:
             attributes[names.DESTINATION] = record.topic
             if (journey := record.journey) is not None:
@@ -92,7 +149,7 @@ class Recorder:
                 if self.shows_phases:
                     phases = journey.phases(started, ended)
                     if error is not None and journey.answered > ended:
-                        attributes[PENDING_PHASE] = str(journey.phase_at(ended))
+                        attributes[names.KAFKA_PENDING_PHASE] = str(journey.phase_at(ended))
         if afterwards is not None and self.shows_phases:
             phases[afterwards] = phases.get(afterwards, 0) + ended - started - sum(phases.values())
         attributes.update(_phase_attributes(phases, ended - started))
@@ -110,7 +167,7 @@ class Recorder:
             answered = journey.answered
         labels = {names.DESTINATION: record.topic}
         if error is not None:
-            labels[names.ERROR_TYPE] = type(error).__name__
+            labels[names.ERROR_TYPE] = _error_type(error)
         seconds = (answered - record.started) / 1e9
         if error is None and answered - record.queued < self.slow:
             self._deliveries.record(seconds, labels)
@@ -152,8 +209,8 @@ class Recorder:
     ) -> None:
         attributes.update(_EVIDENCE)
         attributes[names.MESSAGING_SYSTEM] = "kafka"
-        if error is not None or elapsed >= self.slow:
-            attributes.update(_calling_line())
+        if (error is not None or elapsed >= self.slow) and names.CODE_FILE not in attributes:
+            attributes.update(calling_line())
         span = self._tracer.start_span(
             f"{names.WAIT_SPAN} {subject}",
             parent,
@@ -162,7 +219,7 @@ class Recorder:
             start_time=wall_end - elapsed,
         )
         if error is not None:
-            _fail(span, error, attributes.get(PENDING_PHASE))
+            _fail(span, error, attributes.get(names.KAFKA_PENDING_PHASE))
         span.end(wall_end)
 
     def _describe(self, journey: Journey, attributes: dict[str, Any]) -> None:
@@ -193,8 +250,12 @@ def _phase_attributes(phases: Phases, elapsed: int) -> dict[str, Any]:
     return attributes
 
 
+def _error_type(error: BaseException) -> str:
+    return error.code if isinstance(error, CodedError) else type(error).__name__
+
+
 def _fail(span: Span, error: BaseException, pending_phase: str | None = None) -> None:
-    kind = type(error).__name__
+    kind = _error_type(error)
     description = str(error) or kind
     if pending_phase:
         description += f" (the record's phase was {pending_phase})"
@@ -202,11 +263,11 @@ def _fail(span: Span, error: BaseException, pending_phase: str | None = None) ->
     span.set_status(StatusCode.ERROR, description)
 
 
-def _calling_line() -> dict[str, Any]:
+def calling_line() -> dict[str, Any]:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and str(frame.f_globals.get("__name__")).startswith(_NOT_THE_CALLER):
         frame = frame.f_back
-    if frame is None:
+    if frame is None or str(frame.f_globals.get("__name__")).startswith(_RUNNERS):
         return {}
     return {
         names.CODE_FILE: frame.f_code.co_filename,

@@ -31,7 +31,11 @@ class Suspect:
 
     @property
     def key(self) -> str:
-        return thread_key(self.ident) if self.task is None else task_key(self.task)
+        return _key(self.ident, self.task)
+
+
+def _key(ident: int, task: object) -> str:
+    return thread_key(ident) if task is None else task_key(task)
 
 
 class Suspects:
@@ -44,20 +48,22 @@ class Suspects:
         self.abandoned: set[int] = set()
         self.excused: set[int] = set()
 
-    def add_consumers(self, turns: Iterable[Turn]) -> set[int]:
-        """Returns the threads that are consuming as they should, if only from an empty topic."""
+    def add_consumers(self, turns: Iterable[Turn]) -> set[str]:
+        """Returns the threads and tasks that are consuming as they should, if only from an empty topic."""
         consuming = set()
         for turn in turns:
-            ident = turn.thread.ident or 0
+            ident, task = turn.thread.ident or 0, turn.live_task()
+            if turn.task is not None and task is None:  # it has ended since
+                continue
             if turn.since is None or turn.since > self._deadline:
-                consuming.add(ident)
-            elif turn.operation and self._is_exempt(turn.operation):
+                consuming.add(_key(ident, task))
+            elif turn.operation and not self._is_exempt(turn.operation):
+                self._add(Suspect(ident, turn.since, Sign.OVERDUE, task)).headers.append(turn.headers)
+            elif turn.operation and task is None:
                 self.excused.add(ident)
-            elif turn.operation:
-                self._add(Suspect(ident, turn.since, Sign.OVERDUE)).headers.append(turn.headers)
         return consuming
 
-    def add_spans(self, spans: Iterable[OpenSpan], consuming: set[int]) -> None:
+    def add_spans(self, spans: Iterable[OpenSpan], consuming: set[str]) -> None:
         for span in spans:
             if span.thread_id is None or span.running_children:
                 continue
@@ -68,7 +74,7 @@ class Suspects:
                 continue
             elif not span.is_current:
                 self.abandoned.add(span.thread_id)
-            elif span.task is not None or span.thread_id not in consuming:
+            elif _key(span.thread_id, span.task) not in consuming:
                 self._add(Suspect(span.thread_id, span.progressed_at, Sign.OVERDUE, span.task))
 
     def _add(self, suspect: Suspect) -> Suspect:

@@ -5,12 +5,11 @@ from collections.abc import Callable
 
 from otel_gap.agent.live.view import OpenSpan
 from otel_gap.agent.runtime import Runtime
-from otel_gap.agent.settings import is_disabled
 from otel_gap.agent.stalls.actors import thread_key
+from otel_gap.agent.stalls.clients import hook_consumers
 from otel_gap.agent.stalls.consumers import Consumers
 from otel_gap.agent.stalls.episodes import Episodes, Mark, marks_of
 from otel_gap.agent.stalls.findings import find_stalls
-from otel_gap.agent.stalls.kafka_python import ConsumerHook
 from otel_gap.agent.stalls.reporter import Reporter
 from otel_gap.agent.stalls.stillness import Stillness
 from otel_gap.agent.stalls.survey import survey, worth_a_look
@@ -39,7 +38,7 @@ class StallWatch:
         self._stillness = Stillness()
         self._loops = Loops(patience=self._after / 4)
         self._episodes = Episodes(Reporter(runtime))
-        self._hook = None if is_disabled("kafka") else ConsumerHook(self._consumers)
+        self._unhook = hook_consumers(self._consumers)
         self._harmless: dict[tuple[int, float], float] = {}  # still threads, and when to ask again
         self._seen: set[Mark] = set()
         self._looked_at = self._look_cost = 0.0
@@ -47,8 +46,7 @@ class StallWatch:
 
     def close(self) -> None:
         self._is_closed = True
-        if self._hook:
-            self._hook.remove()
+        self._unhook()
         Reporter.show(None)
 
     def check(self) -> None:
@@ -77,13 +75,12 @@ class StallWatch:
 
     def _suspects(self, spans: list[OpenSpan], now: float) -> dict[str, Suspect]:
         found = Suspects(now - self._after, self._exempt)
-        found.add_spans(spans, found.add_consumers(self._consumers.turns()))
+        turns = list(self._consumers.turns())
+        found.add_spans(spans, found.add_consumers(turns))
         # Asked early, a loop has had time to answer when its task falls due.
-        waning = [
-            span.task
-            for span in spans
-            if span.task is not None and now - span.progressed_at >= self._after / 2
-        ]
+        tasks = [(span.task, span.progressed_at) for span in spans]
+        tasks += [(turn.live_task(), turn.since) for turn in turns if turn.operation and turn.since]
+        waning = [task for task, since in tasks if task is not None and now - since >= self._after / 2]
         loops = {id(loop): loop for loop in map(loop_of, waning) if loop is not None}
         self._loops.ping([loop for loop in loops.values() if loop.is_running()], now)
         overdue = {

@@ -1,0 +1,108 @@
+"""Sees a confluent-kafka producer's delivery reports on their way to the application's callbacks."""
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from time import monotonic_ns
+from typing import Any
+
+from otel_gap.agent.guard import guarded
+from otel_gap.agent.kafka.journey import Producer, Record
+from otel_gap.agent.kafka.recorder import CodedError, Recorder
+
+# A call that goes this long without a report has served all those that were lying in wait for it.
+# It is twice the interval at which threads take turns.
+_IDLE = 10_000_000
+
+Callback = Callable[[Any, Any], object]
+
+
+class Reports:
+    """Our notes on one producer. Like the journeys, they take no lock."""
+
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        acks = str(config.get("acks", config.get("request.required.acks")))
+        linger = config.get("linger.ms", config.get("queue.buffering.max.ms"))
+        self.producer = Producer(int(acks) if acks.isdigit() else -1, _number(linger, default=5))
+        self.default_callback: Callback | None = config.get("on_delivery")
+        self.newest: Record | None = None
+        self.is_full = False  # it refused a record, and nothing has left its queue since
+        self.calls = 0  # under way, and so serving reports as they come
+        self.attended_until = 0
+
+    def serve(
+        self, recorder: Recorder, record: Record, callback: Callback | None, error: Any, message: Any
+    ) -> None:
+        """The callback of every record."""
+        call = serving.get()
+        self._note(recorder, record, call, error, message)
+        callback = self.default_callback if callback is None else callback
+        started = monotonic_ns()
+        try:
+            if callback is not None:
+                callback(error, message)
+        finally:
+            if call is not None:
+                call.busy_until = monotonic_ns()
+                if callback is not None:
+                    call.in_callbacks += call.busy_until - started
+
+    @guarded
+    def _note(
+        self, recorder: Recorder, record: Record, call: "Call | None", error: Any, message: Any
+    ) -> None:
+        self.is_full = False
+        if (journey := record.journey) is not None:
+            partition = message.partition()
+            journey.partition = partition if partition is not None and partition >= 0 else None
+            journey.answer(call.date_of(record) if call else monotonic_ns())
+        recorder.settled(record, None if error is None else coded(error))
+
+
+class Call:
+    """One call that may serve reports."""
+
+    def __init__(self, reports: Reports | None, *, had_records: bool) -> None:
+        self.reports = reports
+        self.had_records = had_records
+        self.was_full = reports is not None and reports.is_full
+        self.started = self.ended = self.busy_until = self._known_until = monotonic_ns()
+        self.served: Record | None = None  # the last one
+        self.in_callbacks = self._callbacks_when_idle = 0
+        if reports is not None:
+            if not reports.calls:
+                self._known_until = reports.attended_until
+            reports.calls += 1
+
+    def date_of(self, record: Record) -> int:
+        """When its ack came.
+
+        A report that was lying in wait does not say for how long. The time since the producer was last
+        polled is then left out, since an application that seldom polls would look like a slow broker.
+        """
+        now = monotonic_ns()
+        self.served = record
+        if now - self.busy_until >= _IDLE:
+            self._known_until, self._callbacks_when_idle = self.started, self.in_callbacks
+        behind_callbacks = self.in_callbacks - self._callbacks_when_idle
+        unattended = self.started - max(self._known_until, record.queued)
+        return max(record.queued, now - behind_callbacks - max(unattended, 0))
+
+    def end(self) -> None:
+        self.ended = monotonic_ns()
+        if self.reports is not None:
+            self.reports.calls -= 1
+            self.reports.attended_until = self.ended
+
+
+serving: ContextVar[Call | None] = ContextVar("otel_gap.confluent.serving", default=None)
+
+
+def coded(error: Any) -> CodedError:
+    return CodedError(error.name(), error.str())
+
+
+def _number(setting: object, default: float) -> float:
+    try:
+        return float(str(setting))
+    except ValueError:
+        return default
