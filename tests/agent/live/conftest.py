@@ -1,0 +1,9 @@
+import pytest
+
+from benchmarks.waits import Stage
+
+
+@pytest.fixture
+def stage():
+    with Stage() as stage:
+        yield stage

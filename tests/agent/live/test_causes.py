@@ -1,0 +1,97 @@
+import gc
+import subprocess
+import threading
+import time
+
+import pytest
+
+from benchmarks.waits import CASES
+from benchmarks.waits.stage import names_the_marked_line, spin
+from otel_gap.agent.live import kernel
+from tests.servers.pythons import python_with
+from tests.support import ROOT
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_labelled_wait_gets_its_cause_and_line(stage, name):
+    CASES[name].run(stage)
+    gap = stage.gap()
+    assert gap.name == f"gap {CASES[name].cause}", dict(gap.attributes)
+    assert not CASES[name].has_line or names_the_marked_line(gap), gap.attributes["code.stacktrace"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", ["3.12", "3.13"])
+def test_the_labelled_waits_on_later_pythons(release):
+    clients = [f"opentelemetry-instrumentation-{each}" for each in ("fastapi", "httpx", "requests")]
+    needs = ("-c", str(ROOT / "constraints.txt"), "fastapi", "httpx", "requests", "sqlalchemy", "uvloop")
+    command = [python_with(release, *needs, *clients), "-m", "benchmarks.gap_causes", "--rounds", "1"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("sleep", "sleep"),
+        ("with_lock", "lock"),
+        ("socket_read", "io"),
+        ("busy_thread_pool", "pool-queue"),
+        ("dictionary_lookups", "cpu"),
+        ("sleep_under_another_name", "unknown"),
+        ("reading_a_pipe", "unknown"),
+    ],
+)
+@pytest.mark.parametrize("has_clocks", [True, False])
+def test_without_the_kernels_word_the_stack_decides_or_nothing(stage, monkeypatch, name, cause, has_clocks):
+    monkeypatch.setattr(kernel, "_libc", None)
+    if not has_clocks:  # as on macOS and Windows
+        monkeypatch.setattr(kernel, "cpu_ns", lambda _: None)
+        monkeypatch.setattr(kernel, "HAS_THREAD_CLOCKS", False)
+    CASES[name].run(stage)
+    assert stage.gap().name == f"gap {'unknown' if cause == 'cpu' and not has_clocks else cause}"
+
+
+def test_a_gap_of_several_causes_gives_each_its_share(stage):
+    with stage.request():
+        spin(0.3)
+        time.sleep(0.9)  # <-
+    gap = stage.gap()
+    assert (gap.name, gap.attributes["otel_gap.basis"]) == ("gap sleep", "sampled")
+    assert names_the_marked_line(gap)
+    assert gap.attributes["code.function.name"] == "test_a_gap_of_several_causes_gives_each_its_share"
+    cpu, sleep = (gap.attributes[f"otel_gap.cause.{cause}_ms"] for cause in ("cpu", "sleep"))
+    assert 0 < cpu < sleep and cpu + sleep <= (gap.end_time - gap.start_time) / 1e6 + 1
+    assert 0 < gap.attributes["otel_gap.thread.cpu_ms"] < sleep
+
+
+def test_no_cause_is_named_when_none_has_half(stage):
+    lock = threading.Lock()
+    lock.acquire()
+    with stage.request():
+        time.sleep(0.4)
+        lock.acquire(timeout=0.4)
+        threading.Event().wait(0.4)
+    gap = stage.gap()
+    assert (gap.name, gap.attributes["otel_gap.basis"]) == ("gap unknown", "none")
+    assert {f"otel_gap.cause.{each}_ms" for each in ("sleep", "lock", "future")} <= set(gap.attributes)
+
+
+def test_gc_is_measured_so_a_gap_can_rule_it_out(stage):
+    CASES["full_collection"].run(stage)
+    gap = stage.gap()
+    assert gap.attributes["otel_gap.basis"] == "measured"
+    assert gap.attributes["otel_gap.thread.gc_ms"] > (gap.end_time - gap.start_time) / 2e6
+    stage.exporter.clear()
+    gc.disable()
+    try:
+        CASES["sleep"].run(stage)
+        assert not gc.isenabled()
+    finally:
+        gc.enable()
+    assert stage.gap().attributes["otel_gap.thread.gc_ms"] == 0
+
+
+def test_a_blocked_loop_shows_the_stack_of_the_blocker(stage):
+    CASES["timer_behind_a_blocking_call"].run(stage)
+    assert stage.gap().attributes["code.function.name"] == "blocking_handler"
