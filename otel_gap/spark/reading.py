@@ -73,20 +73,22 @@ def check(sources: list[str], received: defaultdict[str, list[Any]]) -> list[str
 
 
 def _read_table(rows: DataFrame, name: str, options: ReadOptions) -> DataFrame:
-    needed = Table(rows.columns, options).needed  # a missing column is found before any job starts
-    if rows.columns != SCHEMA.names:
-        rows = rows.select(*(rows[f"`{column.replace('`', '``')}`"] for column in needed))
-    return from_rows(rows, partial(_table_parcels, name, options))
+    table = Table(rows.columns, options)  # a missing column is found before any job starts
+    needed = SCHEMA.names if rows.columns == SCHEMA.names else table.needed
+    # By number, since PySpark takes a dot in a name for a nested field.
+    numbered = rows.toDF(*map(str, range(len(rows.columns))))
+    chosen = numbered.select(*(str(rows.columns.index(column)) for column in needed))
+    harvest = partial(_harvest_rows, name, rows.columns, needed, options)
+    return from_rows(chosen, lambda batches: _parcels(name, harvest(batches)))
 
 
-def _table_parcels(name: str, options: ReadOptions, batches: Iterator[pa.RecordBatch]) -> Iterator[Parcel]:
-    def harvests() -> Iterator[tuple[str, Harvest]]:
-        table = None
-        for batch in batches:
-            table = table or Table(batch.schema.names, options)
-            yield name, _as_converted(batch) or table.harvest(batch)
-
-    return _parcels(name, harvests())
+def _harvest_rows(
+    name: str, columns: list[str], needed: list[str], options: ReadOptions, batches: Iterator[pa.RecordBatch]
+) -> Iterator[tuple[str, Harvest]]:
+    table = Table(columns, options)
+    for batch in batches:
+        batch = batch.rename_columns(needed)
+        yield name, _as_converted(batch) or table.harvest(batch)
 
 
 def _as_converted(batch: pa.RecordBatch) -> Harvest | None:
