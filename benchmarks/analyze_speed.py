@@ -38,6 +38,7 @@ def ours(export):
 def export_of(spans, folder):
     path = folder / f"{spans}.jsonl"
     if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
         subprocess.run(
             [sys.executable, HERE / "make_traces.py", str(spans), path], check=True, stdout=sys.stderr
         )

@@ -14,6 +14,7 @@ from otel_gap.analysis.notices import Notice
 from otel_gap.span_names import FETCHES, normalize
 from otel_gap.span_table import Kind
 
+_PRESENT_NS = (14 * 10**17, 25 * 10**17)  # 2014 to 2049
 _AGENT_SPANS = (
     conventions.WAIT_SPAN,
     conventions.GAP_SPAN,
@@ -147,6 +148,11 @@ class Forest:
         self.duration: Ints = self.end - self.start
         self.notices[Notice.NO_END] = int(self.never_ended.sum())
         self.notices[Notice.NEGATIVE_DURATION] = int(backwards.sum())
+        early = self.start[self.start < _PRESENT_NS[0]]
+        self.notices[Notice.WRONG_UNIT] = sum(
+            int(((early >= _PRESENT_NS[0] // scale) & (early < _PRESENT_NS[1] // scale)).sum())
+            for scale in (10**3, 10**6)
+        )
 
     def _cut_cycles(self) -> None:
         self.root = top_ancestor(self.parent)

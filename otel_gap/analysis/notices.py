@@ -11,6 +11,10 @@ class Notice(Enum):
     )
     NO_END = "{} span(s) have no end; each counts as an instant at its start"
     NEGATIVE_DURATION = "{} span(s) have a negative duration; each counts as an instant at its start"
+    WRONG_UNIT = (
+        "{} span(s) begin in 1970, where a present time lands if it is written in too coarse a unit: "
+        "their gaps may be a thousand or a million times longer than they look"
+    )
     CYCLE = "{} parent cycle(s) were cut at their earliest span"
     TOO_DEEP = "{} gap(s) lie too deep in their traces to count toward an endpoint's hidden time"
 

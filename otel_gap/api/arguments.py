@@ -26,7 +26,12 @@ def selection_of(
     ignore: Names,
 ) -> Selection:
     seconds = min_gap.total_seconds() if isinstance(min_gap, timedelta) else parse_duration(str(min_gap))
-    since_ns, until_ns = parse_time(since), parse_time(until)
+    if seconds < 0:
+        raise InputError(f"the minimum gap cannot be negative, as {seconds:g} s is")
+    since_ns, until_ns = (
+        parse_time(moment if isinstance(moment, datetime | None) else str(moment))
+        for moment in (since, until)
+    )
     if since_ns and until_ns and since_ns >= until_ns:
         raise InputError(f"--since ({since}) must be earlier than --until ({until})")
     return Selection(

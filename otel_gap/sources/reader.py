@@ -125,6 +125,8 @@ class _Reading:
         self._log.on_progress(self._done, self._total)
 
     def _open_file(self, path: str, note: Callable[[str], None]) -> Iterator[tuple[str, Iterator[Harvest]]]:
+        if path == STANDARD_INPUT and not hasattr(sys.stdin, "buffer"):
+            raise Unreadable("it is not open")
         with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(path, "rb") as file:
             seekable = file if path != STANDARD_INPUT and file.seekable() else None
             before = self._done

@@ -1,10 +1,12 @@
 import gzip
+import re
 from functools import partial
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+import otel_gap
 from otel_gap.errors import InputError
 from otel_gap.sources import ReadLog, ReadOptions, limits, read, text, workers
 from tests.sources import exports as x
@@ -121,3 +123,16 @@ def test_a_jaeger_span_whose_process_is_not_listed_is_kept_with_a_warning(saved)
     spans, (warning,) = spans_of(saved(dumps(reply)))
     assert (len(spans), spans[0]["service"]) == (4, "unknown_service")
     assert "process that their trace does not list" in warning
+
+
+@pytest.mark.parametrize("digits", [3, 6])
+def test_times_in_too_coarse_a_unit_get_a_warning(digits, saved):
+    coarse = re.sub(rb'(UnixNano": ?"\d+)\d{%d}"' % digits, rb'\1"', x.lines())
+    (warning,) = otel_gap.analyze(saved(coarse)).warnings
+    assert warning.startswith("4 span(s) begin in 1970")
+
+
+def test_standard_input_that_is_closed_is_an_input_error(monkeypatch):
+    monkeypatch.setattr("sys.stdin", None)
+    with pytest.raises(InputError, match="standard input: it is not open"):
+        spans_of("-")

@@ -1,0 +1,32 @@
+from datetime import date, timedelta
+
+import pytest
+
+import otel_gap
+from tests.analysis.builders import table, waiting_request
+
+SPANS = table(waiting_request(500))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        ({"min_gap": 100}, "not a duration"),
+        ({"min_gap": timedelta(seconds=-1)}, "cannot be negative"),
+        ({"since": 5}, "not a time"),
+        ({"time_unit": "days"}, "unknown time unit"),
+    ],
+)
+def test_a_bad_argument_is_an_input_error(arguments, reason):
+    with pytest.raises(otel_gap.InputError, match=reason):
+        otel_gap.analyze(SPANS, **arguments)
+
+
+def test_a_date_is_its_midnight():
+    assert len(otel_gap.analyze(SPANS, since=date(2026, 9, 21)).gaps) == 1
+    assert len(otel_gap.analyze(SPANS, since=date(2026, 9, 22)).gaps) == 0
+
+
+def test_an_unknown_report_format_names_the_known_ones():
+    with pytest.raises(otel_gap.InputError, match="text, json, csv or html"):
+        otel_gap.analyze(SPANS).report("pdf")
