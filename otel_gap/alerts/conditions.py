@@ -6,6 +6,7 @@ from math import ceil
 from typing import ClassVar, Protocol
 
 from otel_gap.alerts.promql import SERVICE, SOURCE, Names, Stream, aggregated, enclosed, number, window
+from otel_gap.alerts.streams import ALSO_FROM_SERVE
 from otel_gap.conventions import SPAN_NAME
 
 Labels = Mapping[str, str]
@@ -68,7 +69,7 @@ class Happened:
     def expression(self, names: Names) -> str:
         # increase() extrapolates, so counts are not whole.
         body = f"{self.events.within(names, self.minutes, (*self.by, SOURCE))} > {number(self.times - 0.5)}"
-        return _once(names, self.by, body) + _except(names, self.but_for, self.minutes)
+        return _once(names, self.events.stream, self.by, body + _except(names, self.but_for, self.minutes))
 
     def example(self, names: Names, labels: Labels, fires: bool) -> Example:
         def born_with(value: int) -> str:
@@ -100,7 +101,8 @@ class Share:
                 hits = enclosed("", f"{hits} > {number(FEWEST_HITS - 0.5)}")
                 calls = enclosed("", f"{calls} > {number(FEWEST_CALLS - 0.5)}")
             ratios.append(f"{hits}\n/ {calls} > {number(self.above)}")
-        text = _once(names, self.by, "\nand\n".join(ratios)) + _except(names, self.but_for, self.windows[0])
+        body = "\nand\n".join(ratios) + _except(names, self.but_for, self.windows[0])
+        text = _once(names, self.events.stream, self.by, body)
         if self.rest:
             text += f"\nand on ({names.labels(self.by)}) {self.rest.selector(names)} > 0"
         return text
@@ -156,7 +158,7 @@ class Cliff:
             f"{now}\n< {number(self.share)} * {enclosed('', f'{before} >= {number(self.least_rate)}')}\n"
             f"unless\n{time_now}\n/ {now}\n> {number(self.flat)} * {time_before}\n/ {before}"
         )
-        return _once(names, self.by, body)
+        return _once(names, self.stream, self.by, body)
 
     def example(self, names: Names, labels: Labels, fires: bool) -> Example:
         """The rate falls in both. In the quiet one that is because calls became slow."""
@@ -246,14 +248,23 @@ def _counted(stream: Stream, names: Names, minutes: int, by: tuple[str, ...]) ->
     return aggregated("sum", names, by, body)
 
 
-def _once(names: Names, by: tuple[str, ...], body: str) -> str:
-    """The agent and the receiver may both see a gap, so each is judged alone and they are never added."""
+def _once(names: Names, stream: Stream, by: tuple[str, ...], body: str) -> str:
+    """The agent and the receiver may both see a gap, so each is judged alone and they are never added.
+
+    The agent's service may be `namespace/name` where the receiver's is `name`. Left apart they would
+    raise two alerts, or none from a rule that sets the label, since Prometheus refuses equal alerts.
+    """
+    if stream.metric in ALSO_FROM_SERVE or any(m.attribute == SERVICE for m in stream.matches):
+        label = f'"{names.label(SERVICE)}"'
+        # The copy keeps two namespaces' series apart until they are aggregated.
+        body = enclosed("label_join", f'{body},\n"otel_gap_full_name", "", {label}')
+        body = enclosed("label_replace", f'{body},\n{label}, "$1", {label}, ".*/(.+)"')
     return aggregated("max", names, by, body)
 
 
-def _except(names: Names, streams: tuple[Stream, ...], minutes: int) -> str:
+def _except(names: Names, covered: tuple[Stream, ...], minutes: int) -> str:
     head = f"\nunless on ({names.labels([SERVICE, SPAN_NAME])}) "
-    return enclosed(head, _any(streams, names, minutes)) if streams else ""
+    return enclosed(head, _any(covered, names, minutes)) if covered else ""
 
 
 def _any(streams: tuple[Stream, ...], names: Names, minutes: int) -> str:

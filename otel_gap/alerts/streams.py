@@ -9,6 +9,7 @@ OPERATIONS = Stream(Metric(conventions.OPERATION_DURATION, "_seconds"))
 DELIVERIES = Stream(Metric(conventions.DELIVERY_DURATION, "_seconds"))
 STALL_AGE = Stream(Metric(conventions.STALL_AGE, "_seconds"))
 STALL_THREADS = Stream(Metric(conventions.STALL_THREADS))
+ALSO_FROM_SERVE = (GAPS.metric, OPERATIONS.metric)
 
 # A message's time in the broker is a gap, but nobody's hidden time.
 HIDDEN = GAPS.where(Match(CAUSE, "!=", Cause.BROKER_QUEUE.value, Cause.KAFKA_WAIT.value))

@@ -36,7 +36,8 @@ def incident_of(site: Site) -> Incident:
         edge = max(edge, min((other for other in BUCKET_EDGES if ceiling <= other < typical), default=edge))
     origin = (
         f"{edge_text(edge)} is a bucket edge under {format_ms(typical * 1000)}, the typical gap of the "
-        f"export's incident at {site.span}. {(site.durations > edge).sum():,} of {len(gaps):,} gaps there exceed it"
+        f"export's incident at {site.span}. "
+        f"{(site.durations > edge).sum():,} of {len(gaps):,} gaps there exceed it"
     )
     if has_routine:
         origin += f"; those of about {format_ms(usual * 1000)} recur throughout and count as normal"

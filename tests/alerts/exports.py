@@ -31,7 +31,7 @@ def analysis_of(requests, **columns):
 
 
 def histogram(metric, labels, observations, minutes, le="{:g}".format):
-    """Series as an SDK pushes them each minute: absent until the first of the (second, seconds) observations."""
+    """Series as an SDK pushes them each minute: absent until the first (second, seconds) observation."""
     ends, durations = np.array(observations).T
 
     def values(chosen, weights=1):
@@ -59,7 +59,8 @@ def series_of(requests, minutes, labels=SITE, cause="kafka-wait", **options):
 
 def assert_firing(folder, series, expected):
     """At each minute given, just one alert of each of these kinds fires, and no other."""
-    kinds = 'count by (kind) (label_replace(ALERTS{alertstate="firing"}, "kind", "$1", "alertname", "OtelGap([^_]+).*"))'
+    alerts = 'ALERTS{alertstate="firing"}'
+    kinds = f'count by (kind) (label_replace({alerts}, "kind", "$1", "alertname", "OtelGap([^_]+).*"))'
     test = {
         "interval": "1m",
         "input_series": [{"series": name, "values": values} for name, values in series.items()],

@@ -72,7 +72,7 @@ def test_grafana_gets_the_same_queries_and_nothing_that_it_would_expand(tmp_path
     assert {rule["data"][0]["datasourceUid"] for rule in rules} == {"mimir"}
     assert len({rule["uid"] for rule in rules if len(rule["uid"]) <= 40}) == len(rules)
     for rule in rules:
-        assert not re.search(r"\$|\[\[", rule["data"][0]["model"]["expr"])
+        assert not re.search(r'\$(?!1")|\[\[', rule["data"][0]["model"]["expr"])
         assert "$" not in str([rule["title"], rule["labels"], rule["annotations"]])
 
 

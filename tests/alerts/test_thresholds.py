@@ -7,7 +7,7 @@ import yaml
 
 import otel_gap
 from otel_gap.alerts import write_alerts
-from tests.alerts.exports import analysis_of, assert_firing, series_of, traffic
+from tests.alerts.exports import analysis_of, assert_firing, histogram, series_of, traffic
 from tests.analysis.builders import client, consumer, send, server, span, table, trace, waiting_request
 from tests.support import INCIDENTS
 
@@ -102,6 +102,20 @@ def test_a_sites_rule_survives_a_namespace_other_ids_and_a_newly_named_cause(tmp
     assert_firing(tmp_path, at("GET /users/98765"), {3: ["SlowCall"]})
     assert_firing(tmp_path, at("GET /users/{id}"), {3: ["SlowCall"]})
     assert_firing(tmp_path, at("GET /users/me"), {3: []})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("from_export", [True, False], ids=["learnt", "default"])
+def test_one_alert_comes_of_a_service_in_two_namespaces_and_in_the_receiver(tmp_path, from_export):
+    write_alerts(otel_gap.analyze(table(waiting_request(4000))) if from_export else None, tmp_path)
+    series = {}
+    for source in ('job="eu/shop"', 'job="us/shop"', 'job="shop", otel_gap_source="serve"'):
+        series |= series_of(traffic(2, 30, lambda *_: 4000), 5, f'{source}, span_name="POST /orders"')
+    kinds = ["HiddenTimeFastBurn", "HiddenTimeSlowBurn", "SlowCall"]
+    for namespace in ("eu", "us") if from_export else ():
+        topic = f'job="{namespace}/shop", messaging_destination_name="orders"'
+        series |= histogram("kafka_delivery", topic, [(70, 4)], 5)
+    assert_firing(tmp_path, series, {3: kinds + ["KafkaSlowDelivery"] * from_export})
 
 
 @pytest.mark.slow

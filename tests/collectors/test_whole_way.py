@@ -65,7 +65,7 @@ def expect(server, *expected):
         eventually(lambda: kinds(server) == sorted(expected), f"{expected} at {server.url}", interval=0.2)
     finally:
         assert kinds(server) == sorted(expected)
-    assert {rule["health"] for rule in server.rules()} == {"ok"}
+    assert [(rule["name"], rule.get("lastError")) for rule in server.rules() if rule["health"] != "ok"] == []
 
 
 def assert_nothing_has_fired(server, by):
