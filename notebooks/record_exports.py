@@ -70,7 +70,7 @@ def record(name, version, delays, failures, reloads):
             issue_coupon(tracer, producer)
             producers.put(producer)
 
-        agent.instrument(tracer_provider=provider, meter_provider=NoOpMeterProvider(), detect="kafka")
+        agent.instrument(tracer_provider=provider, meter_provider=NoOpMeterProvider(), detect="all")
         with ThreadPoolExecutor(WORKERS, "worker") as workers:
             list(workers.map(serve, arrivals()))
         provider.force_flush()

@@ -37,6 +37,7 @@ def test_it_runs_from_top_to_bottom_and_ends_with_alerts(tmp_path):
     notebook = executed(stored(), tmp_path)
     summary = shown(notebook, "text/html")[0]
     assert "kafka-wait (measured)" in summary
+    assert "gc (measured)" in summary
     assert len(shown(notebook, "image/png")) == CHARTS
     assert "coupon-service" in (tmp_path / "alerts" / "rules.yml").read_text()
 
