@@ -91,13 +91,14 @@ def _attributes(gap: Gap, cause: Cause, shares: Shares) -> dict[str, AttributeVa
     return attributes | code_attributes(_most_seen(stacks, package), package)
 
 
-def _most_seen(stacks: dict[Calls, int], package: str) -> Calls:
+def _most_seen(stacks: list[tuple[Calls, int]], package: str) -> Calls:
     """The longest-seen stack at the longest-seen line: one line can lead to many stacks in a library."""
-    lines = {calls: (own := own_call(calls, package)) and (own.code, own.line) for calls in stacks}
+    lines = [(own := own_call(calls, package)) and own.frame for calls, _ in stacks]
     totals: Counter[object] = Counter()
-    for calls, length in stacks.items():
-        totals[lines[calls]] += length
-    return max(stacks, key=lambda calls: (totals[lines[calls]], stacks[calls]), default=())
+    for line, (_, length) in zip(lines, stacks, strict=True):
+        totals[line] += length
+    best = max(range(len(stacks)), key=lambda index: (totals[lines[index]], stacks[index][1]), default=None)
+    return () if best is None else stacks[best][0]
 
 
 def _main_package() -> str:

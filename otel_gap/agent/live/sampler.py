@@ -1,10 +1,9 @@
 """Looks at the spans that have been quiet for a while, and only at those."""
 
-import heapq
 import sys
 import time
-from collections import Counter
-from functools import cached_property
+from itertools import islice
+from math import inf
 from types import FrameType
 from typing import Any
 
@@ -13,6 +12,7 @@ from otel_gap.agent.live.clocks import History, ThreadClock
 from otel_gap.agent.live.gc_timer import GcTimer
 from otel_gap.agent.live.place import Place
 from otel_gap.agent.live.pools import Pools
+from otel_gap.agent.live.schedule import choose, next_look
 from otel_gap.agent.live.snapshot import held_frames
 from otel_gap.agent.live.tracker import Node
 from otel_gap.agent.live.trail import Shares, Trail, merged, scaled
@@ -21,9 +21,7 @@ from otel_gap.agent.live.waits import purpose_of, thread_wait
 from otel_gap.agent.stalls.actors import outwards
 from otel_gap.conventions import Cause
 
-_MOST_AT_ONCE = 128
-_PATIENCE = 25  # a gap is looked at again after this part of its age
-_LONGEST_PAUSE = 1_000_000_000
+_MOST_CLOCKS = 512
 _LOOP_MODULES = ("asyncio.", "selectors", "uvloop.")
 
 
@@ -32,9 +30,9 @@ class Look:
 
     def __init__(self, frames: dict[int, FrameType], spans: dict[int, Node]) -> None:
         self.now = time.time_ns()
-        self.process_cpu = time.process_time_ns()
         self.pools = Pools()
-        self.spans = spans
+        self._spans = spans
+        self._crowded: dict[tuple[int, int], bool] = {}
         self._frames = frames
         self._calls: dict[int, stacks.Calls] = {}
 
@@ -46,11 +44,14 @@ class Look:
             self._calls[ident] = stacks.read(outwards(self._frames.get(ident)))
         return self._calls[ident]
 
-    @cached_property
-    def crowds(self) -> Counter[tuple[int, int]]:
-        """How many innermost spans each thread and task has."""
-        nodes = self.spans.values()
-        return Counter((node.place.ident, id(node.place.task)) for node in nodes if not node.running)
+    def is_crowded(self, place: Place) -> bool:
+        """Whether more than one innermost span was started there."""
+        key = place.ident, id(place.task)
+        if key not in self._crowded:
+            there = (node for node in self._spans.values() if node.place.ident == place.ident)
+            own = (node for node in there if node.place.task is place.task and not node.running)
+            self._crowded[key] = len(list(islice(own, 2))) > 1
+        return self._crowded[key]
 
 
 class Sampler:
@@ -59,27 +60,17 @@ class Sampler:
         self._gc_timer = gc_timer
         self._process = History(128)
         self._workers: dict[int, ThreadClock] = {}
+        self.watchdog_id: int | None = None
         self.due_at = 0  # when the watchdog means to wake; 0 without one
 
     def sample(self, spans: dict[int, Node]) -> None:
         """For the watchdog thread."""
-        now = time.time_ns()
-        quiet_since = now - self._tick
-        due = [
-            (key, node)
-            for key, node in spans.items()
-            if node.since <= quiet_since
-            and not node.running
-            and (node.trail is None or node.trail.since != node.since or node.trail.next_look <= now)
-        ]
-        if len(due) > _MOST_AT_ONCE:
-            due = heapq.nsmallest(_MOST_AT_ONCE, due, key=lambda each: _urgency(each[1]))
-        if due:
+        if due := choose(spans, time.time_ns(), self._tick):
             with held_frames() as frames:
                 look = Look(frames, spans)
                 for key, node in due:
                     self._sample(key, node, look)
-        self._note_clocks({node.place.thread for node in spans.values()})
+        self._note_clocks({node.place.thread for node in islice(reversed(spans.values()), _MOST_CLOCKS)})
 
     def _note_clocks(self, threads: set[ThreadClock]) -> None:
         now = time.time_ns()
@@ -89,17 +80,21 @@ class Sampler:
                 thread.history.add(now, cpu)
 
     def note_process_clock(self) -> None:
-        self._process.add(time.time_ns(), time.process_time_ns())
+        self._process.add(time.time_ns(), self._process_cpu())
+
+    def _process_cpu(self) -> int:
+        """Without the watchdog's own."""
+        watchdog = self.watchdog_id and kernel.cpu_ns(self.watchdog_id)
+        return time.process_time_ns() - (watchdog or 0)
 
     def _sample(self, key: int, node: Node, look: Look) -> None:
         since, trail = node.since, node.trail
         if trail is None or trail.since != since:
             trail = node.trail = Trail(since)
-        pause = min(_LONGEST_PAUSE, (look.now - since) // _PATIENCE)
-        trail.next_look = look.now + pause
         if look.now <= trail.until:  # the clock was set back
             return
         place = self._locate(key, node, trail, look)
+        trail.next_look = next_look(since, look.now, was_found=place is not None)
         if place is None:
             trail.add(look.now, {Cause.UNKNOWN: look.now - trail.until}, ())
         elif place.task is None:
@@ -114,7 +109,7 @@ class Sampler:
             return place
         # A span need not be made current, but then nothing else may be going on there.
         place = node.place
-        if trail.was_current or not place.has_own_stack() or look.crowds[place.ident, id(place.task)] > 1:
+        if trail.was_current or not place.has_own_stack() or look.is_crowded(place):
             return None
         current, span = place.current_span(), node.span()
         is_ours = span is not None and (not current.is_valid or current.trace_id == span.context.trace_id)
@@ -127,7 +122,7 @@ class Sampler:
             state = trail.state  # it has not run
         else:
             state = trail.state = kernel.state_of(thread.native_id)
-        stretch = self._stretch(trail, thread, look.now, cpu, look.process_cpu, self._was_held(look.now))
+        stretch = self._stretch(trail, thread, look.now, cpu, self._was_held(look.now))
         stretch.state, stretch.wait, stretch.purpose = state, thread_wait(calls), purpose_of(calls)
         if stretch.wait is Cause.FUTURE and look.pools.keep_waiting(look.frames(thread.ident)):
             stretch.wait = Cause.POOL_QUEUE
@@ -147,15 +142,21 @@ class Sampler:
                 return
         trail.thread = None
         cause, length = found.cause or Cause.FUTURE, look.now - trail.until
-        blocker = look.calls(place.ident) if found.ready_for is not None else ()
-        late = length if found.ready_for is None else int(min(length, found.ready_for * 1e9))
-        start = look.now - late
-        collecting = min(late, sum(self._gc_timer.between(start, look.now, place.ident)))
+        blocker = () if found.ready_for is None else look.calls(place.ident)
         if found.ready_for is None or (_is_turning(blocker) and not self._was_held(look.now)):
             trail.add(look.now, {cause: length}, found.calls)
             return
+        late = int(min(length, found.ready_for * 1e9))
+        if found.ready_for == inf:
+            # Where the budget has kept the looks far apart, it may have been ready for a moment only.
+            late = min(late, max(0, look.now - self.due_at) + 2 * self._tick + (look.now - trail.since) // 10)
+        start = look.now - late
+        collecting = min(late, sum(self._gc_timer.between(start, look.now, place.ident)))
         if late < length:
-            trail.add(start, {cause: length - late}, found.calls)
+            if found.ready_for == inf:
+                trail.add(start, scaled(trail.last[0], length - late), trail.last[1])
+            else:
+                trail.add(start, {cause: length - late}, found.calls)
         if _is_turning(blocker):  # so the loop itself was kept from running
             shares = self._held_out(place.thread, start, look.now, kernel.cpu_ns(place.thread.native_id))
             trail.add(look.now, shares, found.calls)
@@ -166,7 +167,7 @@ class Sampler:
 
     def _held_out(self, thread: ThreadClock, start: int, end: int, cpu: int | None) -> Shares:
         """A stretch in which a loop could not run. What its thread did itself may be any task's work."""
-        stretch = self._stretch(Trail(start), thread, end, cpu, time.process_time_ns(), True)
+        stretch = self._stretch(Trail(start), thread, end, cpu, True)
         shares = share_out(stretch)
         return merged({Cause.UNKNOWN: shares.pop(Cause.CPU, 0)}, shares)
 
@@ -182,7 +183,7 @@ class Sampler:
         return self.due_at > 0 and now - self.due_at > 2 * self._tick
 
     def _stretch(
-        self, trail: Trail, thread: ThreadClock, end: int, cpu: int | None, process_cpu: int, was_held: bool
+        self, trail: Trail, thread: ThreadClock, end: int, cpu: int | None, was_held: bool
     ) -> Stretch:
         start = trail.until
         if cpu is None:
@@ -195,7 +196,7 @@ class Sampler:
         return Stretch(
             length=end - start,
             own_cpu=own,
-            other_cpu=max(0, (self._process.used_since(start, end, process_cpu) or 0) - (own or 0)),
+            other_cpu=max(0, (self._process.used_since(start, end, self._process_cpu()) or 0) - (own or 0)),
             own_gc=own_gc,
             other_gc=other_gc,
             was_held=was_held,
@@ -216,14 +217,17 @@ class Sampler:
         own_gc = min(tail, self._gc_timer.between(trail.until, end, place.ident)[0]) if is_here else 0
         if is_recent and self._was_held(now) and not place.is_greenlet:
             self._finish_held(place, trail, end)
-        elif last_shares and tail <= 4 * self._tick + (end - node.since) // 4 and own_gc < self._tick:
+            return trail
+        if last_shares and own_gc < self._tick:
+            # The last sample stands for a while. The watchdog's budget can leave a longer tail.
+            reach = min(tail, 4 * self._tick + (end - node.since) // 4)
             cpu = None
             if is_recent and trail.thread is place.thread and trail.clock is not None:
                 cpu = time.thread_time_ns() - trail.clock
-            trail.add(end, scaled(last_shares, tail), last_calls, cpu)
-        else:
-            own_gc = own_gc if place.task is None else 0
-            trail.add(end, merged({Cause.GC: own_gc}, {Cause.UNKNOWN: tail - own_gc}), ())
+            trail.add(trail.until + reach, scaled(last_shares, reach), last_calls, cpu)
+            own_gc = 0
+        own_gc = own_gc if place.task is None else 0
+        trail.add(end, merged({Cause.GC: own_gc}, {Cause.UNKNOWN: end - trail.until - own_gc}), ())
         return trail
 
     def _finish_held(self, place: Place, trail: Trail, end: int) -> None:
@@ -233,15 +237,9 @@ class Sampler:
         if place.task is not None and trail.thread is not place.thread:
             trail.add(end, self._held_out(place.thread, trail.until, end, cpu), calls)
             return
-        stretch = self._stretch(trail, place.thread, end, cpu, time.process_time_ns(), True)
+        stretch = self._stretch(trail, place.thread, end, cpu, True)
         stretch.wakes = _since_last_count(place.thread, kernel.own_wakes())
         trail.add(end, share_out(stretch), calls, stretch.own_cpu)
-
-
-def _urgency(node: Node) -> int:
-    """Gaps without a sample come first, the newest ahead: the old ones may be spans that never end."""
-    trail = node.trail
-    return trail.next_look if trail is not None and trail.since == node.since else -node.since
 
 
 def _since_last_count(thread: ThreadClock, wakes: int | None) -> int | None:

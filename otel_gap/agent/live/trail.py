@@ -1,6 +1,5 @@
 """What the samples of one quiet stretch add up to."""
 
-from collections import Counter
 from copy import copy
 
 from otel_gap.agent.live.clocks import ThreadClock
@@ -26,7 +25,7 @@ class Trail:
         self.thread: ThreadClock | None = None  # whose clock was last read
         self.clock: int | None = None
         self.state: State | None = None
-        self._stacks: Counter[tuple[Cause, Calls]] = Counter()
+        self._stacks: list[tuple[Calls, Shares]] = []
 
     def copy(self) -> "Trail":
         return copy(self)
@@ -36,18 +35,24 @@ class Trail:
         self.last = shares, calls
         if cpu is not None:
             self.cpu = (self.cpu or 0) + cpu
-        stacks = self._stacks.copy()
-        stacks.update({(cause, calls): length for cause, length in shares.items() if calls})
-        if len(stacks) > _MOST_STACKS:
-            stacks = Counter(dict(stacks.most_common(_MOST_STACKS - 4)))
-        self._stacks = stacks
+        if not calls:
+            return
+        # A list, as it is far quicker to compare code objects than to hash them.
+        others = [each for each in self._stacks if each[0] != calls]
+        earlier = next((each[1] for each in self._stacks if each[0] == calls), {})
+        if len(others) >= _MOST_STACKS:
+            others.remove(min(others, key=lambda each: sum(each[1].values())))
+        self._stacks = [*others, (calls, merged(earlier, shares))]
 
-    def stacks_of(self, cause: Cause) -> dict[Calls, int]:
-        return {calls: length for (seen, calls), length in self._stacks.items() if seen is cause}
+    def stacks_of(self, cause: Cause) -> list[tuple[Calls, int]]:
+        return [(calls, shares[cause]) for calls, shares in self._stacks if shares.get(cause)]
 
 
 def merged(first: Shares, second: Shares) -> Shares:
-    return dict(Counter(first) + Counter(second))
+    total = first.copy()
+    for cause, length in second.items():
+        total[cause] = total.get(cause, 0) + length
+    return {cause: length for cause, length in total.items() if length > 0}
 
 
 def scaled(shares: Shares, total: int) -> Shares:

@@ -1,5 +1,8 @@
 """What a stack is waiting for, if it is waiting, by its frames alone."""
 
+from functools import lru_cache
+
+from otel_gap.agent.live import kernel
 from otel_gap.agent.live.stacks import Call, Calls, module_of
 from otel_gap.agent.stalls.bytecode import SOCKET_CALLS, may_have_sites, sites_of
 from otel_gap.conventions import Cause
@@ -61,10 +64,17 @@ def purpose_of(calls: Calls) -> Cause | None:
         module = module_of(call.code.co_filename)
         if module is None:
             break
-        for prefix, function, cause in _PURPOSES:
-            if module.startswith(prefix) and function in ("", call.code.co_name, call.code.co_qualname):
-                return cause
+        if cause := _purpose(module, call.code.co_qualname):
+            return cause
     return None
+
+
+@lru_cache(maxsize=4096)
+def _purpose(module: str, function: str) -> Cause | None:
+    names = "", function, function.rpartition(".")[2]
+    return next(
+        (cause for prefix, name, cause in _PURPOSES if module.startswith(prefix) and name in names), None
+    )
 
 
 def thread_wait(calls: Calls) -> Cause | None:
@@ -76,4 +86,6 @@ def thread_wait(calls: Calls) -> Cause | None:
 
 def _site_wait(call: Call) -> Cause | None:
     site = sites_of(call.code).at(call.offset) if may_have_sites(call.code) else None
+    if site and site.method == "get" and not kernel.HAS_THREAD_CLOCKS:
+        return None  # nothing would tell a queue's from a dictionary's
     return site and _SITES.get(site.method, Cause.LOCK)

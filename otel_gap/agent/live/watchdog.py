@@ -10,7 +10,7 @@ from otel_gap.agent.stalls.actors import AGENT_THREADS
 
 _SHARE = 0.03  # of a core, that sampling may take on average
 _SAVED = 0.05  # seconds of CPU that it may save up for a burst of gaps
-_CHORES_EVERY = 0.5
+_CHORES_EVERY, _CHORES_AT_LEAST_EVERY = 0.5, 5.0  # seconds
 
 
 class Watchdog:
@@ -32,6 +32,7 @@ class Watchdog:
             self._thread.join(timeout=1)
 
     def _run(self, sleep: Callable[[float], None] = time.sleep) -> None:  # as it was before any patch
+        self._sampler.watchdog_id = self._thread.native_id
         chores_at = 0.0
         credit, spent = _SAVED, time.thread_time()
         while not self._is_stopped:
@@ -40,7 +41,9 @@ class Watchdog:
                 cost = time.thread_time() - spent
                 if (now := time.monotonic()) >= chores_at:
                     chores_at = now + _CHORES_EVERY
-                    self._chores()  # the stall watch keeps a budget of its own
+                    self._chores()
+                    chores_cost = time.thread_time() - spent - cost
+                    chores_at = max(chores_at, now + min(_CHORES_AT_LEAST_EVERY, chores_cost / _SHARE))
             except Exception:
                 report_failure("the watchdog")
                 cost = self._tick * _SHARE

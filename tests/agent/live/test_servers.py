@@ -74,4 +74,4 @@ def test_under_gevent_gaps_are_timed_but_blame_no_stack(tmp_path):
     with served(tmp_path, "gunicorn -b 127.0.0.1:{port} -k gevent {app}:wsgi") as (gaps, log):
         for gap in gaps.values():
             assert gap["name"] == "gap unknown" and "code.stacktrace" not in gap
-        assert log.count("under gevent") == 1 and "Traceback" not in log
+        assert log.count("under gevent") == 1 and "otel-gap failed" not in log

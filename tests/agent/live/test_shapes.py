@@ -171,4 +171,4 @@ def test_the_analyzer_takes_gap_spans_as_evidence_and_groups_them_by_line(stage)
         ["sleep", "sampled", 2],
         ["sleep", "sampled", 1],
     ]
-    assert findings["code_line"].diff().iloc[1] == 2
+    assert findings["code"][1]["line"] - findings["code"][0]["line"] == 2

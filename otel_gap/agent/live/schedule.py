@@ -1,0 +1,40 @@
+"""Which quiet spans to look at now."""
+
+from opentelemetry.trace import SpanKind
+
+from otel_gap.agent.live.tracker import Node
+
+_MOST_AT_ONCE = 128
+_PATIENCE = 25  # a gap is looked at again after this part of its age
+_LONGEST_PAUSE = 5_000_000_000
+_CLIENT_TICKS = 4  # a client's span seldom gets a child, and without one it has no gap
+
+
+def choose(spans: dict[int, Node], now: int, tick: int) -> list[tuple[int, Node]]:
+    quiet_since = now - tick
+    due = [
+        (key, node)
+        for key, node in spans.items()
+        if (since := node.since) <= quiet_since
+        and not node.running
+        and ((trail := node.trail) is None or trail.next_look <= now or trail.since != since)
+    ]
+    if len(due) > _MOST_AT_ONCE:
+        # Half are the newest spans, which a heap of abandoned ones must not crowd out, and half take turns.
+        half = _MOST_AT_ONCE // 2
+        due = due[-half:] + sorted(due[:-half], key=_last_look)[:half]
+    young = now - _CLIENT_TICKS * tick
+    return [(key, node) for key, node in due if node.since <= young or not _is_plain_client(node)]
+
+
+def next_look(since: int, now: int, was_found: bool) -> int:
+    age = now - since
+    return now + (min(_LONGEST_PAUSE, age // _PATIENCE) if was_found else age // 2)
+
+
+def _last_look(each: tuple[int, Node]) -> int:
+    return each[1].trail.until if each[1].trail else each[1].since
+
+
+def _is_plain_client(node: Node) -> bool:
+    return not node.had_child and getattr(node.span(), "kind", None) is SpanKind.CLIENT
