@@ -36,7 +36,7 @@ class Analysis:
 
     def __init__(self, result: Result, spool: Spool) -> None:
         self._result = result
-        self._overview = result  # for the reports that count the gaps without listing them
+        self._overview = result  # for headlines and waterfalls; it differs where `result` holds a sample
         self._spool = spool
 
     @cached_property
@@ -153,7 +153,7 @@ class Analysis:
         """By default the worst."""
         result, spool = self._result, self._spool
         trace_id = worst_trace(result, spool) if trace_id is None else find_trace(trace_id, result, spool)
-        return build_trace(trace_id, self._traces([trace_id]), result.gaps)
+        return build_trace(trace_id, self._traces([trace_id]), self._overview.gaps)
 
 
 def _table_frame(table: pa.Table) -> "pd.DataFrame":

@@ -17,11 +17,11 @@ _BLANK_ROWS = 65_536
 class SparkAnalysis(Analysis):
     """An `Analysis` of the whole archive, whose `.spans` are those of the findings' example traces."""
 
-    def __init__(self, result: Result, examples: Spool, gaps: DataFrame) -> None:
+    def __init__(self, result: Result, examples: Spool, drawn_gaps: pa.Table, gaps: DataFrame) -> None:
         super().__init__(result, examples)
         self._gaps = gaps
         count = sum(finding.count for finding in result.findings)
-        self._overview = dataclasses.replace(result, gaps=_padded(result.gaps, count))
+        self._overview = dataclasses.replace(result, gaps=_padded(drawn_gaps, count))
 
     @property
     def gaps(self) -> DataFrame:  # type: ignore[override]

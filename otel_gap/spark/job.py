@@ -35,7 +35,7 @@ from otel_gap.spark.reading import Source
 
 _PARTITION_SPANS = 250_000
 _FEWEST_PARTITIONS = 4
-_FINDINGS_WITH_TRACES = 100
+_FINDINGS_WITH_TRACES = 120  # as many as the HTML report draws
 
 
 def analyze(
@@ -148,23 +148,27 @@ class _Job:
         examples = sorted(
             {each for finding in shown for each in (*finding.examples, finding.typical) if each}
         )
-        gaps, warnings = self._sample_gaps(examples) or result.gaps, result.warnings
+        sample, with_examples = self._sample_gaps(examples) or (result.gaps, result.gaps)
+        warnings = result.warnings
         if self._stride > 1:
             warnings = [
                 *warnings,
                 f"the findings count every gap, but charts, lists of gaps and alert rules rest on "
                 f"1 in {self._stride:,} gaps and calls: raise `sample` for more",
             ]
-        result = dataclasses.replace(result, gaps=gaps, warnings=warnings)
-        return SparkAnalysis(result, self._traces(examples), self._all_gaps(gaps.schema))
+        result = dataclasses.replace(result, gaps=sample, warnings=warnings)
+        return SparkAnalysis(result, self._traces(examples), with_examples, self._all_gaps(sample.schema))
 
-    def _sample_gaps(self, examples: list[str]) -> pa.Table | None:
+    def _sample_gaps(self, examples: list[str]) -> tuple[pa.Table, pa.Table] | None:
+        """Without and with the examples' gaps. Those are the worst, and would skew an alert rule."""
         step = partial(steps.sample_gaps, self._ranks, self._stride, examples)
         if not (samples := collect(in_place(self._sites, Topic.GAPS, step))["gaps"]):
             return None
-        ranks, tables = zip(*samples, strict=True)
+        ranks, tables, sampled = zip(*samples, strict=True)
         gaps = joined(tables)
-        return as_shown(gaps, np.repeat(ranks, list(map(len, tables)))).take(longest_first(gaps))
+        order = longest_first(gaps)
+        gaps = as_shown(gaps, np.repeat(ranks, list(map(len, tables)))).take(order)
+        return gaps.filter(np.concatenate(sampled)[order]), gaps
 
     def _traces(self, trace_ids: list[str]) -> Spool:
         spool, spellings = Spool(SCHEMA), Spellings()

@@ -153,12 +153,13 @@ def measure_endpoint(
     yield Parcel(Topic.DRIVER, "gains", [(keys[number], gain) for number, gain in gains])
     yield from (Parcel(Topic.DRIVER, "cliffs", cliff) for cliff in find_cliffs(operations, everything))
     if selection.names(Labels.of(entries["service"][:1])).all():
-        yield Parcel(Topic.DRIVER, "entries", entries.take(_every(stride, entries)))
+        by_time = np.argsort(operations.start, kind="stable")
+        yield Parcel(Topic.DRIVER, "entries", entries.take(_one_in(stride, by_time)))
 
 
-def _every(stride: int, table: pa.Table) -> Ints:
-    """One row in so many, evenly through time."""
-    return np.argsort(to_numpy(table["start_ns"]), kind="stable")[stride // 2 :: stride]
+def _one_in(stride: int, rows: Ints) -> Ints:
+    """Evenly through these rows, and at least the middle one."""
+    return rows[min(stride, len(rows)) // 2 :: stride]
 
 
 def gap_rows(
@@ -178,9 +179,9 @@ def sample_gaps(
 ) -> Iterator[Parcel]:
     wanted = pa.array(examples, pa.string())
     for key, gaps in sites:
-        chosen = flagged(len(gaps), _every(stride, gaps)) | to_numpy(pc.is_in(gaps["trace_id"], wanted))
-        chosen[0] = True  # a report draws each finding's longest gap
-        yield Parcel(Topic.DRIVER, "gaps", (ranks[key], _piece(gaps, np.flatnonzero(chosen))))
+        sampled = flagged(len(gaps), _one_in(stride, np.arange(len(gaps))))  # they come by length
+        rows = np.flatnonzero(sampled | to_numpy(pc.is_in(gaps["trace_id"], wanted)))
+        yield Parcel(Topic.DRIVER, "gaps", (ranks[key], _piece(gaps, rows), sampled[rows]))
 
 
 def pick_traces(trace_ids: Collection[str], chunks: Iterator[pa.Table]) -> Iterator[Parcel]:

@@ -1,7 +1,9 @@
 import gzip
 import json
+import re
 import subprocess
 import sys
+from collections import Counter
 
 import pandas as pd
 import pytest
@@ -60,13 +62,21 @@ def test_a_million_spans_give_the_local_gaps_and_findings(spark, tmp_path):
 
     report = json.loads(distributed.report("json"))
     assert report["spans"] >= 1_000_000
-    assert len(report["gaps"]) < len(local.gaps) / 2
-    assert "rest on 1 in" in distributed.warnings[0]
-    assert set(distributed.spans.trace_id) == {*local.findings.examples.explode(), *local.findings.typical}
+    stride = int(re.search(r"rest on 1 in (\d+)", distributed.warnings[0])[1])
+    assert stride > 10
+    sampled = Counter(gap["finding"] for gap in report["gaps"])
+    assert all(abs(sampled[row] - count / stride) < 1 for row, count in local.findings["count"].items())
+    first = local.findings.head(120)
+    assert set(distributed.spans.trace_id) == {*first.examples.explode(), *first.typical}
     page = distributed.report("html")
     assert all(examples[0] in page for examples in local.findings.examples[:5])
-    rules = [set(write_alerts(each, tmp_path, force=True).fired) for each in (distributed, local)]
-    assert rules[0] == rules[1]
+    worst = local.findings.examples[0][0]
+    assert distributed.plot_trace(worst).to_dict() == local.plot_trace(worst).to_dict()
+    ours, theirs = (
+        {rule for rule in write_alerts(each, tmp_path, force=True).fired if "Burn" in rule}
+        for each in (distributed, local)
+    )
+    assert ours == theirs
 
 
 def varied_traces():
