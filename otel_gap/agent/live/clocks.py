@@ -36,8 +36,7 @@ class ThreadClock:
         self.stale_at = 0
         self.has_ended = False  # after which its ids may be another thread's
 
-    def read_own(self, valid_for: int) -> None:
-        now = time.time_ns()
+    def read_own(self, now: int, valid_for: int) -> None:
         self.stale_at = now + valid_for
         self.wakes = kernel.own_wakes()
         self.history.add(now, time.thread_time_ns())

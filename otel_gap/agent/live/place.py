@@ -18,9 +18,10 @@ _OTEL_CONTEXT = getattr(otel_context._RUNTIME_CONTEXT, "_current_context", None)
 class Place:
     """Made where the work runs. The spans of a request that start there share one."""
 
-    __slots__ = ("_token", "ident", "is_greenlet", "loop", "task", "thread")
+    __slots__ = ("_token", "ident", "is_greenlet", "loop", "made_at", "task", "thread")
 
-    def __init__(self, thread: ThreadClock) -> None:
+    def __init__(self, thread: ThreadClock, now: int) -> None:
+        self.made_at = now
         self.thread = thread
         self.ident = thread.ident
         self.loop = loop = _get_running_loop()

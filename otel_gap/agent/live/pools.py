@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from concurrent.futures import Future
 from functools import cached_property
 from types import FrameType
+from typing import Any
 
 from otel_gap.agent.live.stacks import module_of
 from otel_gap.agent.stalls.objects import attribute, is_a, local
@@ -41,7 +42,7 @@ class Pools:
         return {id(attribute(job, "future")) for job in jobs}
 
 
-def _registry(module: str, name: str) -> dict[object, object]:
+def _registry(module: str, name: str) -> dict[Any, Any]:
     """A copy, keyed by weak references, of a dictionary that another thread may be changing."""
     registry = getattr(sys.modules.get(f"concurrent.futures.{module}"), name, None)
-    return {} if registry is None else registry.data.copy()  # type: ignore[no-any-return]
+    return {} if registry is None else registry.data.copy()

@@ -90,7 +90,7 @@ class Sampler:
     def _sample(self, key: int, node: Node, look: Look) -> None:
         since, trail = node.since, node.trail
         if trail is None or trail.since != since:
-            trail = node.trail = Trail(since)
+            trail = node.trail = _new_trail(node)
         if look.now <= trail.until:  # the clock was set back
             return
         place = self._locate(key, node, trail, look)
@@ -207,7 +207,7 @@ class Sampler:
         place, trail = node.place, node.trail
         is_here = place.is_here(ident)
         if trail is None or trail.since != node.since or not (trail.was_current or is_here):
-            trail = Trail(node.since)
+            trail = _new_trail(node)
         trail = trail.copy()
         tail, now = end - trail.until, time.time_ns()
         if tail <= 0:
@@ -240,6 +240,13 @@ class Sampler:
         stretch = self._stretch(trail, place.thread, end, cpu, True)
         stretch.wakes = _since_last_count(place.thread, kernel.own_wakes())
         trail.add(end, share_out(stretch), calls, stretch.own_cpu)
+
+
+def _new_trail(node: Node) -> Trail:
+    trail = Trail(node.since)
+    if (unseen := node.place.made_at - node.since) > 0:  # the span's start was back-dated
+        trail.add(node.place.made_at, {Cause.UNKNOWN: unseen}, ())
+    return trail
 
 
 def _since_last_count(thread: ThreadClock, wakes: int | None) -> int | None:

@@ -90,11 +90,11 @@ class Tracker(SpanProcessor):
             node.since = start = span._start_time
             parent = span._parent and spans.get(span._parent[_SPAN_ID])
             if parent is None or (span._kind is _CONSUMER and _is_producer(parent)):
-                node.place = self._new_place(start)
+                node.place = self._new_place()
             else:
                 place, loop = parent.place, _get_running_loop()
                 if place.ident != get_ident() or place.task is not (loop and current_task(loop)):
-                    place = parent.guest = self._new_place(start)
+                    place = parent.guest = self._new_place()
                 node.place = place
                 node.parent = parent
                 parent.had_child = True
@@ -134,11 +134,11 @@ class Tracker(SpanProcessor):
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return True
 
-    def _new_place(self, now: int) -> Place:
-        clock = self._own.clock
+    def _new_place(self) -> Place:
+        clock, now = self._own.clock, time_ns()
         if now > clock.stale_at:
-            clock.read_own(self._tick)
-        return Place(clock)
+            clock.read_own(now, self._tick)
+        return Place(clock, now)
 
     def _forget_oldest(self) -> None:
         warn_once(f"more than {MAX_OPEN:,} spans are open; the oldest are no longer watched")

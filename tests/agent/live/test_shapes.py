@@ -69,6 +69,14 @@ def test_a_childless_span_has_a_gap_only_if_it_should_have_had_children(stage, k
     assert gaps_of(stage, [], kind, name) == [(0, 10)] * is_gap
 
 
+def test_time_before_a_back_dated_span_was_made_is_not_blamed_on_what_follows(stage):
+    with stage.tracer.start_as_current_span(
+        "request", kind=SpanKind.SERVER, start_time=time.time_ns() - SECOND
+    ):
+        time.sleep(0.2)
+    assert stage.gap().name == "gap unknown"
+
+
 def test_a_consumer_does_not_cover_its_producer(stage):
     assert gaps_of(stage, [(5, 5.01)], SpanKind.PRODUCER, child_kind=SpanKind.CONSUMER) == []
 
