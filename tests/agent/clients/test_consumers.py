@@ -1,0 +1,87 @@
+"""What holds for the consumer of every client, on Apache Kafka."""
+
+import asyncio
+import threading
+from contextlib import closing
+
+import pytest
+from aiokafka import AIOKafkaConsumer
+from kafka import KafkaProducer
+
+from tests.agent.clients.drivers import Aiokafka
+from tests.support import eventually
+
+pytestmark = pytest.mark.slow
+
+
+def fill(kafka, topic, count):
+    with closing(KafkaProducer(bootstrap_servers=kafka.bootstrap)) as producer:
+        for _ in range(count):
+            producer.send(topic, b"x", headers=[("traceparent", f"00-{7:032x}-{9:016x}-01".encode())])
+        producer.flush(60)
+
+
+@pytest.fixture(scope="module")
+def changes(kafka):
+    fill(kafka, topic := kafka.create_topic("watched-changes"), 3)  # metrics would take an id out of its name
+    return topic
+
+
+@pytest.mark.parametrize(("in_batches", "with_stock"), [(False, False), (True, False), (False, True)])
+def test_a_consumer_that_does_not_come_back_is_a_stall(serve, kafka, changes, driver, in_batches, with_stock):
+    service = serve(stall_after=1)
+    if with_stock:
+        driver.stock().instrument(tracer_provider=service.provider)
+
+    def consume():
+        driver.consume(kafka.bootstrap, changes, 2, service.release.is_set, in_batches=in_batches)
+
+    service.start("loop" if driver is Aiokafka else "consumer", consume, span=None)
+    stall = service.stall(kind="blocked", root="consumer")
+    assert 7 in [link.context.trace_id for link in stall.links]
+    service.finish()
+    eventually(lambda: service.gauges() == (0, 0), "the stall to clear")
+
+    def iterations():
+        points = service.points("otel_gap.operation.duration")
+        named = [point for point in points if point.attributes == {"span.name": f"consume {changes}"}]
+        return [point for point in named if point.count == 2]
+
+    assert eventually(iterations, "both iterations in the histogram", timeout=10)[0].max >= 1
+
+
+@pytest.mark.parametrize("in_batches", [False, True])
+def test_a_consumer_that_waits_for_records_is_not_stalled(serve, kafka, driver, in_batches):
+    service, topic, done = serve(stall_after=1), kafka.create_topic(), threading.Event()
+    fill(kafka, topic, 1)
+
+    def consume():
+        driver.consume(kafka.bootstrap, topic, 2, lambda: done.set() or True, in_batches=in_batches)
+
+    service.start("consumer", consume, span=None)
+    try:
+        eventually(lambda: service.points("otel_gap.operation.duration"), "the first record")
+        service.assert_no_stall()
+    finally:
+        fill(kafka, topic, 1)
+    assert done.wait(60)
+
+
+def test_a_task_that_waits_for_records_in_a_span_or_has_ended_is_not_stalled(serve, kafka, changes):
+    service, empty, ready = serve(stall_after=1), kafka.create_topic(), threading.Event()
+    config = {"bootstrap_servers": kafka.bootstrap, "auto_offset_reset": "earliest"}
+
+    async def main():
+        async with (
+            AIOKafkaConsumer(changes, **config) as unread,
+            AIOKafkaConsumer(empty, **config) as waiting,
+        ):
+            await asyncio.create_task(unread.getone())
+            with service.tracer.start_as_current_span("consumer loop"):
+                ready.set()
+                while not service.release.is_set():
+                    await waiting.getmany(timeout_ms=100)
+
+    service.start("loop", lambda: asyncio.run(main()), span=None)
+    assert ready.wait(60)
+    service.assert_no_stall()
