@@ -30,6 +30,9 @@ class Case:
     run: object
     has_line: bool
 
+    def is_located_by(self, gap):
+        return not self.has_line or bool(gap and names_the_marked_line(gap))
+
 
 def case(cause, *, on_uvloop_too=False, has_line=True):
     def register(function):
