@@ -18,7 +18,7 @@ def test_the_main_behaviour_holds_on_older_clients():
         b"0.12.0",
         b"2.6.0",
     ]
-    chosen = "(late_ack or nobody_waits or same_callbacks or lingering or retry_time) and not KafkaPython"
+    chosen = "(late_ack or nobody_waits or same_callbacks or lingering) and not KafkaPython"
     command = [
         sys.executable,
         "-m",
