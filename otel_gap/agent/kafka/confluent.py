@@ -106,7 +106,8 @@ def _timed(name: str, method: Method) -> Method:
         if recorder is None:
             return method(producer, *args, **kwargs)
         reports = getattr(producer, NOTES, None)
-        call = Call(reports, had_records=reports is not None and cimpl.Producer.__len__(producer) > 0)
+        had_records = reports is not None and cimpl.Producer.__len__(producer) > 0
+        call = Call(reports, had_records=had_records, drains=name != "poll")
         token = serving.set(call)
         result = error = None
         try:

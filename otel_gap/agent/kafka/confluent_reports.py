@@ -5,6 +5,8 @@ from contextvars import ContextVar
 from time import monotonic_ns
 from typing import Any
 
+from opentelemetry.trace import get_current_span
+
 from otel_gap.agent.guard import guarded
 from otel_gap.agent.kafka.journey import Producer, Record
 from otel_gap.agent.kafka.recorder import CodedError, Recorder
@@ -55,13 +57,17 @@ class Reports:
             partition = message.partition()
             journey.partition = partition if partition is not None and partition >= 0 else None
             journey.answer(call.date_of(record) if call else monotonic_ns())
+            # `flush` is this client's `get()`, except that it raises nothing: a failure still needs a span.
+            if error is None and call is not None and call.waited_for(record, journey.answered):
+                record.waiters += 1
         recorder.settled(record, None if error is None else coded(error))
 
 
 class Call:
     """One call that may serve reports."""
 
-    def __init__(self, reports: Reports | None, *, had_records: bool) -> None:
+    def __init__(self, reports: Reports | None, *, had_records: bool, drains: bool) -> None:
+        self._drains = drains
         self.reports = reports
         self.had_records = had_records
         self.was_full = reports is not None and reports.is_full
@@ -86,6 +92,13 @@ class Call:
         behind_callbacks = self.in_callbacks - self._callbacks_when_idle
         unattended = self.started - max(self._known_until, record.queued)
         return max(record.queued, now - behind_callbacks - max(unattended, 0))
+
+    def waited_for(self, record: Record, answered: int) -> bool:
+        """Whether this call's span shows the ack in the record's own trace."""
+        if not self._drains or answered < self.started:
+            return False
+        ours, its = (get_current_span(each).get_span_context() for each in (None, record.caller))
+        return ours.trace_id == its.trace_id
 
     def end(self) -> None:
         self.ended = monotonic_ns()

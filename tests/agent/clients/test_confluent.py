@@ -102,6 +102,15 @@ def test_late_polling_does_not_pass_for_a_slow_broker(kafka, topic, client, trac
     assert 500 <= milliseconds(traced.span(f"deliver {topic}")) < 1500
 
 
+def test_a_slow_record_that_another_trace_flushes_shows_in_its_own(kafka, topic, client, traced):
+    kafka.proxy.delay_next_ack(0.4)
+    with traced.request():
+        client.send(topic)
+    with traced.request():
+        client.call("flush")
+    assert traced.span(f"deliver {topic}").parent == traced.spans("request")[0].context
+
+
 def test_a_full_queue_is_an_error_and_the_poll_after_it_is_buffer_time(kafka, topic, connect, traced):
     client = connect(traced, queue_buffering_max_messages=1)
     kafka.proxy.delay_next_ack(0.2)

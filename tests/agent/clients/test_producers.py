@@ -27,8 +27,9 @@ def test_a_late_ack_is_one_wait_under_the_caller(kafka, topic, client, traced):
         before = time.time_ns()
         assert client.send_and_wait(topic) > 0
         after = time.time_ns()
-    (wait,) = [span for span in traced.exporter.get_finished_spans() if span.name.startswith("wait")]
-    assert (wait.name, wait.parent) == (client.wait_span(topic), traced.span("request").context)
+    assert traced.names() == [client.wait_span(topic), "request"]
+    wait = traced.span(client.wait_span(topic))
+    assert wait.parent == traced.span("request").context
     assert before <= wait.start_time < wait.end_time <= after
     assert milliseconds(wait) > 400
     assert wait.status.status_code is StatusCode.UNSET
