@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test test-quick lint notebook
+.PHONY: demo test test-quick test-lowest lint notebook
 
 demo: .venv/.demo
 	$(BIN)/otel-gap demo
@@ -12,6 +12,13 @@ test: .venv/.dev
 
 test-quick: .venv/.dev
 	$(BIN)/pytest -m "not slow"
+
+# The quick tests, on the oldest version of each dependency that pyproject.toml allows.
+test-lowest:
+	$(PYTHON) -m venv .venv/lowest
+	grep -o '"[a-z0-9-]*>=[^"]*"' pyproject.toml | tr -d '"' | sed 's/>=/==/' > .venv/lowest/constraints.txt
+	.venv/lowest/bin/python -m pip install --quiet -c .venv/lowest/constraints.txt -e ".[dev]"
+	.venv/lowest/bin/pytest -m "not slow"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

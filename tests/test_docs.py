@@ -16,15 +16,15 @@ import typer
 from otel_gap import conventions
 from otel_gap.agent import environment_variables
 from otel_gap.cli.main import build_app
-from otel_gap.demo.broker import EmbeddedBroker
+from tests.servers.kafka import shared_kafka
 from tests.servers.redis import Redis
 from tests.sources import exports
 from tests.support import INCIDENTS, ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/README.md")]
 OURS = re.compile(r"(?:^|\| )((?:otel-gap|opentelemetry-instrument) .*?)(?: +#.*| &.*)?$")
-# These run until stopped, or need a server or a process. Their parts' own tests run them.
-ONLY_PARSED = re.compile(r" serve| outbox | --pid|analyze http|gunicorn|indexer\.py")
+# These run until stopped, take long, or need a server or a process. Their parts' own tests run them.
+ONLY_PARSED = re.compile(r" demo| serve| outbox | --pid|analyze http|gunicorn|indexer\.py")
 APP = """
 import time
 from opentelemetry import trace
@@ -76,11 +76,12 @@ def run(tmp_path):
         "SPARK_LOCAL_IP": "127.0.0.1",
         "PYSPARK_SUBMIT_ARGS": "--master local[2] --conf spark.ui.enabled=false pyspark-shell",
     }
-    options = {"cwd": tmp_path, "env": environment, "input": export.read_text()}
+    options = {"cwd": tmp_path, "env": environment, "input": export.read_text(), "timeout": 200}
     return lambda *command: subprocess.run(command, capture_output=True, text=True, **options)
 
 
-def parse(words):
+def parse(words, monkeypatch):
+    monkeypatch.setenv("OTEL_GAP_OUTBOX_KAFKA", "kafka:9092")  # as the outbox's example exports it
     command = typer.main.get_command(build_app(words))
     while hasattr(command, "commands"):
         command, words = command.commands[words[0]], words[1:]
@@ -88,10 +89,10 @@ def parse(words):
 
 
 @pytest.mark.parametrize(("line", "shown"), list(commands()))
-def test_a_command_does_what_its_page_shows(run, line, shown):
+def test_a_command_does_what_its_page_shows(run, monkeypatch, line, shown):
     words = shlex.split(line)
     if ONLY_PARSED.search(line):
-        parse(words[1:])
+        parse(words[1:], monkeypatch)
         return
     result = run(*words)
     assert result.returncode == (2 if shown.startswith("otel-gap: ") else 0), result.stderr
@@ -118,21 +119,23 @@ def test_the_spark_examples_run(run, tmp_path):
 @pytest.mark.slow
 def test_the_outbox_examples_deliver_and_confirm_a_message(run):
     service, consumer = python_examples("outbox.md")
-    with EmbeddedBroker() as broker, Redis() as redis:
-        broker.create_topic("coupon-issued")
+    broker = shared_kafka()
+    topic = broker.create_topic()
+    with Redis() as redis:
         program = f"""
 import itertools, kafka, threading, wsgiref.simple_server
 SECRET, MAILER_DB, send_mail = "s" * 32, "sqlite:///mailer.db", lambda record, _: print(record.key)
 {service}
 server = wsgiref.simple_server.make_server("127.0.0.1", 0, callback)
 threading.Thread(target=server.serve_forever, daemon=True).start()
-records = kafka.KafkaConsumer(**{broker.client_config}, auto_offset_reset="earliest")
+records = kafka.KafkaConsumer(bootstrap_servers="kafka:9092", auto_offset_reset="earliest")
 records.assign([kafka.TopicPartition("coupon-issued", 0)])
 consumer = itertools.islice(records, 1)
 {consumer}
 """
         for shown, real in {
-            '"kafka:9092"': f"{broker.client_config['bootstrap_servers']!r}",
+            '"kafka:9092"': repr(broker.bootstrap),
+            "coupon-issued": topic,
             "redis://redis:6379/0": redis.url,
             "mariadb+pymysql://app:secret@db/shop": "sqlite:///shop.db",
             '"http://coupons:8000': 'f"http://127.0.0.1:{server.server_port}',

@@ -40,8 +40,9 @@ def headline(result: Result) -> str:
     hidden = sum(finding.total_ms for finding in found if finding.position != Position.HANDOFF)
     queued = sum(finding.total_ms for finding in found if finding.position == Position.HANDOFF)
     amounts = [f"{format_ms(ms)} {what}" for ms, what in ((hidden, "hidden"), (queued, "queued")) if ms]
+    count = sum(finding.count for finding in found)
     return (
-        f"{' and '.join(amounts)} in {counted(len(result.gaps), 'gap')} of {least} or more{ignored}, "
+        f"{' and '.join(amounts)} in {counted(count, 'gap')} of {least} or more{ignored}, "
         f"at {counted(len(found), 'site')}."
     )
 
@@ -123,7 +124,7 @@ def impact(finding: Finding) -> str | None:
         if format_ms(now) != format_ms(without)
     ]
     if not changes:
-        return f"{share}; too rare to move p50 or p99"
+        return f"{share}; too rare or too short to move p50 or p99"
     return f'{share}; without it, "{gain.span}" of {gain.service} would take {" and ".join(changes)}'
 
 

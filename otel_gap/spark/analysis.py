@@ -11,8 +11,6 @@ from otel_gap.errors import InputError
 from otel_gap.report.waterfall.tree import Trace
 from otel_gap.sources.spool import Spool
 
-_BLANK_ROWS = 65_536
-
 
 class SparkAnalysis(Analysis):
     """An `Analysis` of the whole archive, whose `.spans` are those of the findings' example traces."""
@@ -20,8 +18,7 @@ class SparkAnalysis(Analysis):
     def __init__(self, result: Result, examples: Spool, drawn_gaps: pa.Table, gaps: DataFrame) -> None:
         super().__init__(result, examples)
         self._gaps = gaps
-        count = sum(finding.count for finding in result.findings)
-        self._overview = dataclasses.replace(result, gaps=_padded(drawn_gaps, count))
+        self._overview = dataclasses.replace(result, gaps=drawn_gaps)
 
     @property
     def gaps(self) -> DataFrame:  # type: ignore[override]
@@ -38,10 +35,3 @@ class SparkAnalysis(Analysis):
             return super()._trace(wanted)
         except InputError:
             raise InputError(f"trace {wanted} is not among the examples that came to the driver") from None
-
-
-def _padded(gaps: pa.Table, count: int) -> pa.Table:
-    """With a blank row for each gap that stayed behind, at no cost: a headline counts the rows."""
-    blank = pa.table([pa.nulls(_BLANK_ROWS, field.type) for field in gaps.schema], schema=gaps.schema)
-    whole, rest = divmod(count - len(gaps), _BLANK_ROWS)
-    return pa.concat_tables([gaps, *[blank] * whole, blank.slice(0, rest)])

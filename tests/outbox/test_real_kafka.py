@@ -1,4 +1,4 @@
-"""With Apache Kafka. The embedded broker answers requests with acks=0, so it cannot stand in here."""
+"""With Apache Kafka."""
 
 import os
 import random
