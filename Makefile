@@ -16,7 +16,7 @@ test-quick: .venv/.dev
 # The quick tests, on the oldest version of each dependency that pyproject.toml allows.
 test-lowest:
 	$(PYTHON) -m venv .venv/lowest
-	grep -o '"[a-z0-9-]*>=[^"]*"' pyproject.toml | tr -d '"' | sed 's/>=/==/' > .venv/lowest/constraints.txt
+	grep -o '"[a-z][a-z0-9-]*>=[^"]*"' pyproject.toml | tr -d '"' | sed 's/>=/==/' > .venv/lowest/constraints.txt
 	.venv/lowest/bin/python -m pip install --quiet -c .venv/lowest/constraints.txt -e ".[dev]"
 	.venv/lowest/bin/pytest -m "not slow"
 
