@@ -1,6 +1,7 @@
 """Waits in an asyncio task."""
 
 import asyncio
+import ctypes
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -97,6 +98,54 @@ async def thread_result_behind_a_blocking_call(stage):
     with stage.request():
         await asyncio.to_thread(time.sleep, 0.03)
     await other
+
+
+@case("event-loop", on_uvloop_too=True)
+async def gather_behind_a_blocking_call(stage):
+    other = asyncio.create_task(blocking_handler(stage))
+    with stage.request():
+        await asyncio.gather(asyncio.sleep(0.02), asyncio.sleep(0.03))
+    await other
+
+
+@case("event-loop")
+async def task_group_behind_a_blocking_call(stage):
+    other = asyncio.create_task(blocking_handler(stage))
+    with stage.request():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(asyncio.sleep(0.02))
+    await other
+
+
+@case("event-loop", has_line=False)
+async def loop_full_of_short_steps(stage):
+    async def work():
+        for _ in range(25):
+            spin(WAIT / 200)
+            await asyncio.sleep(0)
+
+    others = asyncio.gather(*(work() for _ in range(8)))
+    with stage.request():
+        for _ in range(25):
+            await asyncio.sleep(0)
+    await others
+
+
+@case("gil", has_line=False)
+async def short_sleeps_behind_a_c_call(stage):
+    with stage.request():
+        stage.start(lambda: (time.sleep(0.01), ctypes.PyDLL(None).usleep(int(WAIT * 1e6))))
+        for _ in range(10):
+            await asyncio.sleep(0.005)
+
+
+@case("pool-queue")
+async def busy_executor_behind_wait_for_and_gather(stage):
+    loop = asyncio.get_running_loop()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(time.sleep, WAIT)
+        with stage.request():
+            await asyncio.gather(*(asyncio.wait_for(loop.run_in_executor(pool, int), 30) for _ in "ab"))  # <-
 
 
 @case("lock", on_uvloop_too=True)

@@ -1,5 +1,7 @@
 """Waits in a thread."""
 
+import asyncio
+import ctypes
 import fcntl
 import gc
 import hashlib
@@ -14,6 +16,8 @@ import subprocess
 import threading
 import time
 from concurrent import futures
+from contextlib import ExitStack
+from multiprocessing.pool import ThreadPool
 from time import sleep as pause
 
 from benchmarks.waits.stage import WAIT, case, spin
@@ -132,6 +136,22 @@ def c_call_in_another_thread(stage):
     with stage.request():
         stage.start(lambda: (time.sleep(0.005), hold_the_interpreter()))
         time.sleep(0.01)
+
+
+@case("gil", has_line=False)
+def blocking_c_call_that_keeps_the_gil(stage):
+    with stage.request():
+        stage.start(lambda: (time.sleep(0.01), ctypes.PyDLL(None).usleep(int(WAIT * 1e6))))
+        for _ in range(10):
+            time.sleep(0.005)
+
+
+@case("cpu")
+def password_hash_among_others(stage):
+    for _ in range(3):
+        stage.start(hashlib.pbkdf2_hmac, "sha256", b"password", b"salt", 700_000)
+    with stage.request():
+        hashlib.pbkdf2_hmac("sha256", b"password", b"salt", 500_000)  # <-
 
 
 @case("gil")
@@ -300,7 +320,44 @@ def reading_a_pipe(stage):
         file.read()  # <-
 
 
-@case("io")
+@case("pool-queue")
+def busy_multiprocessing_pool(stage):
+    with ThreadPool(1) as pool:
+        pool.apply_async(time.sleep, [WAIT])
+        with stage.request():
+            pool.apply(int)  # <-
+
+
+@case("future")
+def job_running_in_a_multiprocessing_pool(stage):
+    with ThreadPool(1) as pool, stage.request():
+        pool.apply(time.sleep, [WAIT])  # <-
+
+
+@case("pool-queue")
+def next_in_line_for_a_process_pool(stage):
+    with futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        pool.submit(time.sleep, WAIT)
+        with stage.request():
+            pool.submit(int).result()  # <-
+
+
+@case("future")
+def loop_run_by_a_sync_handler(stage):
+    with stage.request():
+        asyncio.run(asyncio.sleep(WAIT))  # <-
+
+
+@case("lock")
+def lock_on_an_exit_stack(stage):
+    lock = threading.Lock()
+    lock.acquire()
+    stage.later(lock.release)
+    with stage.request(), ExitStack() as stack:
+        stack.enter_context(lock)  # <-
+
+
+@case("lock")
 def file_lock(stage):
     with open(stage.folder / "lock", "w") as first, open(stage.folder / "lock") as second:
         fcntl.flock(first, fcntl.LOCK_EX)

@@ -1,32 +1,25 @@
-"""What a suspended asyncio task awaits, and whether that is ready.
-
-It finds a coroutine's objects through the collector, which unlike `f_locals` keeps none of them alive.
-"""
+"""What a suspended asyncio task awaits, and whether that is ready."""
 
 import asyncio
-import gc
 import select
 import socket
 import threading
 import time
 from dataclasses import dataclass
-from types import AsyncGeneratorType, CellType, CoroutineType, FrameType, GeneratorType
+from math import inf
 from typing import Any
 
 from otel_gap.agent.live import stacks
+from otel_gap.agent.live.coroutines import Chain, held_by
 from otel_gap.agent.live.pools import Pools
 from otel_gap.agent.live.waits import purpose_of
-from otel_gap.agent.stalls.objects import attribute, is_a
+from otel_gap.agent.stalls.objects import attribute, is_a, local
 from otel_gap.agent.stalls.tasks import is_running, source_of
 from otel_gap.conventions import Cause
 
-_STEPS: dict[type, tuple[str, str]] = {
-    CoroutineType: ("cr_frame", "cr_await"),
-    GeneratorType: ("gi_frame", "gi_yieldfrom"),
-    AsyncGeneratorType: ("ag_frame", "ag_await"),
-}
-_WRAPPERS = ("async_generator_asend", "async_generator_athrow", "coroutine_wrapper", "anext_awaitable")
 _MOST_HOPS = 8
+_MOST_PARTS = 8  # of a `gather` or the like, that are looked at
+_DEEPEST_PART = 2
 
 
 @dataclass(slots=True)
@@ -35,96 +28,71 @@ class Awaiting:
     cause: Cause | None  # None if the work is running, on the loop's thread or on `worker`
     ready_for: float | None = None  # seconds since it could have gone on; infinite if not known
     worker: threading.Thread | None = None
+    is_scheduled: bool = False  # it awaits nothing but its turn
+    waiter: Any = None  # the future that it awaits
+    waited_for: float | None = None  # seconds since this wait began, if a timer tells
 
 
-def inspect(task: Any, pools: Pools) -> Awaiting:
+def inspect(task: Any, pools: Pools, depth: int = 0) -> Awaiting:
     outer: stacks.Calls = ()
     for _ in range(_MOST_HOPS):
         if is_running(task):
             return Awaiting(outer, None)
-        steps, frames = _chain(task)
-        calls = stacks.read(frames) + outer
-        waiter = attribute(task, "_fut_waiter")
-        if attribute(waiter, "_state") != "PENDING":
-            return Awaiting(calls, purpose_of(calls) or Cause.FUTURE, float("inf"))
-        if (task := _delegate(steps, calls)) is None:
-            return _judge(steps, calls, waiter, pools)
+        chain = Chain(task)
+        calls = stacks.read(chain.frames) + outer
+        if attribute(chain.waiter, "_state") != "PENDING":
+            return Awaiting(calls, purpose_of(calls) or Cause.FUTURE, inf, is_scheduled=True)
+        if not is_a(task := chain.delegate(), asyncio.Task):
+            found = _judge(chain, calls, pools, depth)
+            found.waiter = chain.waiter
+            return found
         outer = calls
     return Awaiting(outer, Cause.FUTURE)
 
 
-def _chain(task: Any) -> tuple[list[Any], list[FrameType]]:
-    """The task's coroutines and their frames, innermost first."""
-    steps, frames = [], []
-    step = attribute(task, "_coro")
-    while step is not None:
-        if names := _STEPS.get(type(step)):
-            if (frame := getattr(step, names[0])) is not None:
-                steps.append(step)
-                frames.append(frame)
-            step = getattr(step, names[1])
-        elif type(step).__name__ in _WRAPPERS:
-            step = next(iter(gc.get_referents(step)), None)
-        else:
-            break
-    return steps[::-1], frames[::-1]
-
-
-def _held_by(step: Any) -> list[Any]:
-    held = gc.get_referents(step)
-    return held + gc.get_referents(*(each for each in held if type(each) is CellType))
-
-
-def _depth_of(calls: stacks.Calls, package: str, function: str) -> int | None:
-    for depth, call in enumerate(calls[:6]):
-        module = stacks.module_of(call.code.co_filename)
-        if module is None:
-            break
-        if call.code.co_name == function and module.startswith(package):
-            return depth
-    return None
-
-
-def _delegate(steps: list[Any], calls: stacks.Calls) -> Any:
-    """The task that a library made to do this one's work."""
-    calls = calls[: len(steps)]
-    if (depth := _depth_of(calls, "asyncio.tasks", "wait_for")) is not None:
-        tasks = _held_by(steps[depth])
-    elif (depth := _depth_of(calls, "starlette.middleware.base", "call_next")) is not None:
-        groups = (attribute(each, "_tasks") for each in _held_by(steps[depth]))
-        tasks = [task for group in groups if type(group) is set for task in list(group)]
-    else:
-        return None
-    pending = {id(each): each for each in tasks if is_a(each, asyncio.Task) and not each.done()}
-    return pending.popitem()[1] if len(pending) == 1 else None
-
-
-def _judge(steps: list[Any], calls: stacks.Calls, waiter: object, pools: Pools) -> Awaiting:
-    if (depth := _depth_of(calls[: len(steps)], "anyio.", "run_sync_in_worker_thread")) is not None:
-        if depth:  # it awaits the limiter, which stands for the pool
-            return Awaiting(calls, Cause.POOL_QUEUE)
-        if workers := [each for each in _held_by(steps[0]) if is_a(each, threading.Thread)]:
-            return Awaiting(calls, None, worker=workers[0])
-    if (source := source_of(waiter)) is not None:
-        if pools.are_queued([source]):
-            return Awaiting(calls, Cause.POOL_QUEUE)
-        if attribute(source, "_state") == "FINISHED":
-            return Awaiting(calls, Cause.FUTURE, float("inf"))
+def _judge(chain: Chain, calls: stacks.Calls, pools: Pools, depth: int) -> Awaiting:
+    if chain.awaits_a_worker():
+        return Awaiting(calls, Cause.POOL_QUEUE)
+    if worker := chain.worker():
+        return Awaiting(calls, None, worker=worker)
     cause = purpose_of(calls) or Cause.FUTURE
     if cause is Cause.SLEEP:
-        return Awaiting(calls, cause, _timer_overdue(steps[0]))
-    if cause is Cause.IO and _is_readable(steps, calls):
-        return Awaiting(calls, cause, float("inf"))
-    return Awaiting(calls, cause)
+        overdue, delay = _timer_overdue(chain.steps[0]), local(chain.frames[0], "delay")
+        if overdue is None or overdue > 0:
+            return Awaiting(calls, cause, overdue)
+        return Awaiting(calls, cause, waited_for=delay + overdue if type(delay) in (int, float) else None)
+    if cause is Cause.IO and _is_readable(chain.steps, calls):
+        return Awaiting(calls, cause, inf)
+    # It waits for a pool, or for the loop, only if every part does.
+    is_queued, ready_for = True, inf
+    parts = chain.parts()[:_MOST_PARTS]
+    for part in parts:
+        found = _judge_part(part, pools, depth)
+        is_queued &= found.cause is Cause.POOL_QUEUE
+        ready_for = min(ready_for, found.ready_for or 0)
+        if not (is_queued or ready_for):
+            break
+    if parts and is_queued:
+        return Awaiting(calls, Cause.POOL_QUEUE)
+    return Awaiting(calls, cause, ready_for if parts and ready_for else None)
+
+
+def _judge_part(part: Any, pools: Pools, depth: int) -> Awaiting:
+    if is_a(part, asyncio.Task):
+        return inspect(part, pools, depth + 1) if depth < _DEEPEST_PART else Awaiting((), Cause.FUTURE)
+    source = source_of(part)
+    if source is not None and pools.are_queued([source]):
+        return Awaiting((), Cause.POOL_QUEUE)
+    return Awaiting((), Cause.FUTURE, inf if attribute(source, "_state") == "FINISHED" else None)
 
 
 def _timer_overdue(sleep: Any) -> float | None:
-    for handle in _held_by(sleep):
+    """Negative while it has yet to fall due."""
+    for handle in held_by(sleep):
         kind = type(handle)
         if kind.__module__ in ("asyncio.events", "uvloop.loop") and kind.__name__.endswith("Handle"):
             # uvloop makes a plain handle of a delay under a millisecond.
-            overdue = time.monotonic() - handle.when() if kind.__name__ == "TimerHandle" else float("inf")
-            return overdue if overdue > 0 else None
+            return float(time.monotonic() - handle.when()) if kind.__name__ == "TimerHandle" else inf
     return None
 
 
@@ -135,7 +103,7 @@ def _is_readable(steps: list[Any], calls: stacks.Calls) -> bool:
     for step, call in zip(steps[:4], calls, strict=False):
         name = call.code.co_name
         if name in ("_wait_for_data", "receive", "_wait") or name.startswith("sock_recv"):
-            for each in _held_by(step):
+            for each in held_by(step):
                 if (number := _socket_number(each)) >= 0:
                     poll = select.poll()
                     poll.register(number, select.POLLIN)

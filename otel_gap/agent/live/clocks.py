@@ -26,19 +26,26 @@ class History:
                 later = moment, reading
         return None if later[0] == now else max(0, value - later[1])
 
+    def most_since(self, start: int, value: int) -> int | None:
+        """The same for a count that grows in bursts, which an estimate would spread too thin."""
+        earlier = (reading for moment, reading in reversed(self._readings.copy()) if moment <= start)
+        reading = next(earlier, None)
+        return self.used_since(start, time.time_ns(), value) if reading is None else value - reading
+
 
 class ThreadClock:
     def __init__(self, ident: int, native_id: int) -> None:
         self.ident = ident
         self.native_id = native_id
         self.history = History(16)
-        self.wakes: int | None = None  # as last counted
+        self.wakes = History(16)
         self.stale_at = 0
         self.has_ended = False  # after which its ids may be another thread's
 
     def read_own(self, now: int, valid_for: int) -> None:
         self.stale_at = now + valid_for
-        self.wakes = kernel.own_wakes()
+        if (wakes := kernel.own_wakes()) is not None:
+            self.wakes.add(now, wakes)
         self.history.add(now, time.thread_time_ns())
 
 

@@ -15,6 +15,7 @@ class State(Enum):
     WANTS_INTERPRETER = auto()
     SLEEPING = auto()
     IO = auto()
+    FILE_LOCK = auto()
     PARKED = auto()  # on a futex: any kind of lock, condition or queue
 
     @property
@@ -22,18 +23,20 @@ class State(Enum):
         return self not in (State.RUNNING, State.WANTS_INTERPRETER)
 
 
-# System calls by number. I/O is to read, write, poll, connect, open, lock, sync, or reap a child.
+# System calls by number. I/O is to read, write, poll, connect, open, sync, or reap a child.
 _CALLS = {
     "x86_64": {
         State.PARKED: "202",
         State.SLEEPING: "35 230",
-        State.IO: "0 1 2 4 7 17 18 19 20 23 40 42 43 44 45 46 47 61 72 73 74 75 162 217 232 247 257 262 270"
+        State.FILE_LOCK: "72 73",
+        State.IO: "0 1 2 4 7 17 18 19 20 23 40 42 43 44 45 46 47 61 74 75 162 217 232 247 257 262 270"
         " 271 281 288 326 332 441",
     },
     "aarch64": {
         State.PARKED: "98",
         State.SLEEPING: "101 115",
-        State.IO: "22 25 32 56 61 63 64 65 66 67 68 71 72 73 79 81 82 83 95 202 203 206 207 211 212 242 260"
+        State.FILE_LOCK: "25 32",
+        State.IO: "22 56 61 63 64 65 66 67 68 71 72 73 79 81 82 83 95 202 203 206 207 211 212 242 260"
         " 285 291 441",
     },
 }

@@ -18,7 +18,7 @@ _OTEL_CONTEXT = getattr(otel_context._RUNTIME_CONTEXT, "_current_context", None)
 class Place:
     """Made where the work runs. The spans of a request that start there share one."""
 
-    __slots__ = ("_token", "ident", "is_greenlet", "loop", "made_at", "task", "thread")
+    __slots__ = ("_is_lent", "_token", "ident", "is_greenlet", "loop", "made_at", "task", "thread")
 
     def __init__(self, thread: ThreadClock, now: int) -> None:
         self.made_at = now
@@ -31,6 +31,8 @@ class Place:
         # Python hands out only copies of the running context, but a token refers to the real one.
         self._token = _probe.set(None)
         _probe.reset(self._token)
+        # A pool lends its thread to a context for one job. A thread's own context is never entered.
+        self._is_lent = loop is None and _is_entered(gc.get_referents(self._token)[0])
 
     def is_here(self, ident: int) -> bool:
         loop = _get_running_loop()
@@ -39,6 +41,8 @@ class Place:
     def has_own_stack(self) -> bool:
         """Greenlets and a loop's callbacks take turns on a thread, whose stack may be any one's."""
         if self.thread.has_ended or self.is_greenlet:
+            return False
+        if self._is_lent and not _is_entered(gc.get_referents(self._token)[0]):
             return False
         return self.loop is None if self.task is None else not self.task.done()
 
@@ -49,3 +53,11 @@ class Place:
                 span = trace.get_current_span(context.get(_OTEL_CONTEXT) or otel_context.Context())
                 return span.get_span_context()
         return trace.INVALID_SPAN_CONTEXT
+
+
+def _is_entered(context: Context) -> bool:
+    try:
+        context.run(int)  # no bytecode runs in this, so no other thread can find the context taken
+    except RuntimeError:
+        return True
+    return False

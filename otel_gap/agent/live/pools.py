@@ -1,9 +1,10 @@
-"""Whether the work behind a `concurrent.futures` future has yet to begin."""
+"""Whether the work behind a pool's future has yet to begin."""
 
 import sys
 from collections.abc import Iterable
 from concurrent.futures import Future
 from functools import cached_property
+from itertools import islice
 from types import FrameType
 from typing import Any
 
@@ -18,8 +19,10 @@ class Pools:
     def are_queued(self, futures: Iterable[object]) -> bool:
         """Whether all that are unfinished still wait for a worker, and there is one."""
         states = {id(each): attribute(each, "_state") for each in futures if is_a(each, Future)}
-        unfinished = {key: state for key, state in states.items() if state in ("PENDING", "RUNNING")}
-        return set(unfinished.values()) == {"PENDING"} and self._holds(unfinished)
+        unfinished = [key for key, state in states.items() if state in ("PENDING", "RUNNING")]
+        # The state alone cannot tell: a future made by hand is pending too, and a process pool
+        # marks as running one more job than it has workers.
+        return bool(unfinished) and self._queued.issuperset(unfinished)
 
     def keep_waiting(self, frames: list[FrameType]) -> bool:
         """The same for what a thread waits for. Of variables, it reads the standard library's alone."""
@@ -27,19 +30,27 @@ class Pools:
             if module_of(frame.f_code.co_filename) == "concurrent.futures._base":
                 several = local(frame, "fs")
                 return self.are_queued(list(several) if type(several) is set else [local(frame, "self")])
+            if module_of(frame.f_code.co_filename) == "multiprocessing.pool":
+                return _is_behind_others(local(frame, "self"))
         return False
-
-    def _holds(self, futures: Iterable[int]) -> bool:
-        """A future is also pending when it was made by hand, and no pool has it."""
-        return self._queued.issuperset(futures)
 
     @cached_property
     def _queued(self) -> set[int]:
         queues = {id(jobs): jobs for jobs in _registry("thread", "_threads_queues").values()}
         jobs = [job for each in queues.values() for job in queued_jobs(each)[1]]
         for manager in _registry("process", "_threads_wakeups"):
-            jobs += (attribute(manager(), "pending_work_items") or {}).copy().values()
+            in_order = list((attribute(manager(), "pending_work_items") or {}).values())
+            jobs += in_order[len(attribute(manager(), "processes") or in_order) :]
         return {id(attribute(job, "future")) for job in jobs}
+
+
+def _is_behind_others(result: object) -> bool:
+    """Whether a `multiprocessing` pool has as many earlier jobs unfinished as it has workers."""
+    job, workers = attribute(result, "_job"), attribute(result, "_pool", "_processes")
+    unfinished = attribute(result, "_cache")
+    if type(job) is not int or type(workers) is not int or not is_a(unfinished, dict):
+        return False
+    return job not in list(islice(dict.keys(unfinished), workers))
 
 
 def _registry(module: str, name: str) -> dict[Any, Any]:

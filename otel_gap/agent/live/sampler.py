@@ -1,11 +1,14 @@
 """Looks at the spans that have been quiet for a while, and only at those."""
 
+import asyncio
 import sys
 import time
+from collections import deque
 from itertools import islice
 from math import inf
 from types import FrameType
 from typing import Any
+from weakref import ref
 
 from otel_gap.agent.live import awaits, kernel, stacks
 from otel_gap.agent.live.clocks import History, ThreadClock
@@ -19,9 +22,11 @@ from otel_gap.agent.live.trail import Shares, Trail, merged, scaled
 from otel_gap.agent.live.verdict import Stretch, share_out
 from otel_gap.agent.live.waits import purpose_of, thread_wait
 from otel_gap.agent.stalls.actors import outwards
+from otel_gap.agent.stalls.objects import attribute, is_a
 from otel_gap.conventions import Cause
 
 _MOST_CLOCKS = 512
+_BUSY_LOOP = 0.15  # of a core
 _LOOP_MODULES = ("asyncio.", "selectors", "uvloop.")
 
 
@@ -62,6 +67,12 @@ class Sampler:
         self._workers: dict[int, ThreadClock] = {}
         self.watchdog_id: int | None = None
         self.due_at = 0  # when the watchdog means to wake; 0 without one
+        self._watchdog_wakes: int | None = None
+
+    def note_pause(self, seconds: float) -> None:
+        """For the watchdog thread, as it goes to sleep."""
+        self._watchdog_wakes = kernel.own_wakes()
+        self.due_at = time.time_ns() + int(seconds * 1e9)
 
     def sample(self, spans: dict[int, Node]) -> None:
         """For the watchdog thread."""
@@ -126,8 +137,8 @@ class Sampler:
         stretch.state, stretch.wait, stretch.purpose = state, thread_wait(calls), purpose_of(calls)
         if stretch.wait is Cause.FUTURE and look.pools.keep_waiting(look.frames(thread.ident)):
             stretch.wait = Cause.POOL_QUEUE
-        if stretch.was_held:
-            stretch.wakes = _since_last_count(thread, kernel.wakes_of(thread.native_id))
+        if stretch.own_cpu:
+            stretch.wakes = _count_wakes(thread, trail.until, look.now)
         if is_shared and stretch.own_cpu and state is not None and state.is_blocked:
             stretch.own_cpu = min(stretch.own_cpu, 1)  # other tasks' work, before this one's call
         trail.add(look.now, share_out(stretch), calls, stretch.own_cpu)
@@ -142,14 +153,24 @@ class Sampler:
                 return
         trail.thread = None
         cause, length = found.cause or Cause.FUTURE, look.now - trail.until
-        blocker = () if found.ready_for is None else look.calls(place.ident)
-        if found.ready_for is None or (_is_turning(blocker) and not self._was_held(look.now)):
-            trail.add(look.now, {cause: length}, found.calls)
+        awaited_before = trail.waiter
+        trail.waiter = ref(found.waiter) if is_a(found.waiter, asyncio.Future) else None
+        was_held = self._was_held(look.now)
+        if found.ready_for is None:
+            shares = {cause: length}
+            if was_held and not (awaited_before and awaited_before() is found.waiter):
+                shares = self._before_this_wait(place.thread, trail, look, found, awaited_before is not None)
+            trail.add(look.now, shares, found.calls)
             return
-        late = int(min(length, found.ready_for * 1e9))
-        if found.ready_for == inf:
-            # Where the budget has kept the looks far apart, it may have been ready for a moment only.
-            late = min(late, max(0, look.now - self.due_at) + 2 * self._tick + (look.now - trail.since) // 10)
+        blocker = look.calls(place.ident)
+        # Where the budget has kept the looks far apart, it may have been ready for a moment only.
+        reach = max(0, look.now - self.due_at) + 2 * self._tick + (look.now - trail.since) // 10
+        if _is_turning(blocker) and not was_held:
+            if found.is_scheduled and length <= reach:
+                cause = _between_turns(place, trail.until, look.now) or cause
+            trail.add(look.now, {cause: length}, () if cause is Cause.EVENT_LOOP else found.calls)
+            return
+        late = int(min(length, reach if found.ready_for == inf else found.ready_for * 1e9))
         start = look.now - late
         collecting = min(late, sum(self._gc_timer.between(start, look.now, place.ident)))
         if late < length:
@@ -165,9 +186,26 @@ class Sampler:
                 look.now, merged({Cause.GC: collecting}, {Cause.EVENT_LOOP: late - collecting}), blocker
             )
 
+    def _before_this_wait(
+        self, thread: ThreadClock, trail: Trail, look: Look, found: awaits.Awaiting, has_moved: bool
+    ) -> Shares:
+        """After the interpreter was held, the loop may get to run first, and the task to wait anew."""
+        length = look.now - trail.until
+        cause = found.cause or Cause.FUTURE
+        waited = 0 if found.waited_for is None else min(length, int(found.waited_for * 1e9))
+        if waited == length:
+            return {cause: length}
+        shares = self._held_out(thread, trail.until, look.now, kernel.cpu_ns(thread.native_id))
+        kept_out = {each: shares.get(each, 0) for each in (Cause.GIL, Cause.GC)}
+        total = min(sum(kept_out.values()), length - waited)
+        # Without a sign that it has moved, the loop may have wanted to run for another task's sake.
+        is_sure = has_moved or found.waited_for is not None
+        return merged(scaled(kept_out if is_sure else {}, total), {cause: length - total})
+
     def _held_out(self, thread: ThreadClock, start: int, end: int, cpu: int | None) -> Shares:
         """A stretch in which a loop could not run. What its thread did itself may be any task's work."""
         stretch = self._stretch(Trail(start), thread, end, cpu, True)
+        stretch.wakes = _count_wakes(thread, start, time.time_ns())
         shares = share_out(stretch)
         return merged({Cause.UNKNOWN: shares.pop(Cause.CPU, 0)}, shares)
 
@@ -181,6 +219,13 @@ class Sampler:
 
     def _was_held(self, now: int) -> bool:
         return self.due_at > 0 and now - self.due_at > 2 * self._tick
+
+    def _was_locked_out(self, now: int) -> bool:
+        """Whether the late watchdog kept waking to ask for the interpreter, as a stopped one does not."""
+        wakes = self.watchdog_id and kernel.wakes_of(self.watchdog_id)
+        if wakes is None or self._watchdog_wakes is None:
+            return False
+        return (wakes - self._watchdog_wakes) * sys.getswitchinterval() * 1e9 > (now - self.due_at) / 2
 
     def _stretch(
         self, trail: Trail, thread: ThreadClock, end: int, cpu: int | None, was_held: bool
@@ -200,6 +245,7 @@ class Sampler:
             own_gc=own_gc,
             other_gc=other_gc,
             was_held=was_held,
+            was_locked_out=was_held and self._was_locked_out(end),
         )
 
     def finish(self, node: Node, end: int, ident: int) -> Trail:
@@ -238,7 +284,7 @@ class Sampler:
             trail.add(end, self._held_out(place.thread, trail.until, end, cpu), calls)
             return
         stretch = self._stretch(trail, place.thread, end, cpu, True)
-        stretch.wakes = _since_last_count(place.thread, kernel.own_wakes())
+        stretch.wakes = _count_wakes(place.thread, trail.until, end)
         trail.add(end, share_out(stretch), calls, stretch.own_cpu)
 
 
@@ -249,8 +295,27 @@ def _new_trail(node: Node) -> Trail:
     return trail
 
 
-def _since_last_count(thread: ThreadClock, wakes: int | None) -> int | None:
-    return None if wakes is None or thread.wakes is None else wakes - thread.wakes
+def _count_wakes(thread: ThreadClock, start: int, now: int) -> int | None:
+    if (wakes := kernel.wakes_of(thread.native_id)) is None:
+        return None
+    count = thread.wakes.most_since(start, wakes)
+    thread.wakes.add(now, wakes)
+    return count
+
+
+def _between_turns(place: Place, start: int, now: int) -> Cause | None:
+    """For a task that is ready on a busy loop; None if the loop is not busy.
+
+    A loop lets go of the interpreter between its turns, so short callbacks are never caught running.
+    """
+    cpu = kernel.cpu_ns(place.thread.native_id)
+    used = cpu and place.thread.history.used_since(start, now, cpu)
+    if not used or used < _BUSY_LOOP * (now - start):
+        return None
+    ready = attribute(place.loop, "_ready")
+    if type(ready) is not deque:  # uvloop does not show its queue
+        return Cause.UNKNOWN
+    return Cause.EVENT_LOOP if len(ready) > 1 else Cause.CPU
 
 
 def _is_own(call: stacks.Call) -> bool:

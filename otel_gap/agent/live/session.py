@@ -22,7 +22,7 @@ from otel_gap.agent.live.tracker import Node, Tracker, has_whole_gap
 from otel_gap.agent.live.view import OpenSpan, view_of
 from otel_gap.agent.live.watchdog import Watchdog
 from otel_gap.agent.runtime import Runtime
-from otel_gap.agent.stalls import StallWatch
+from otel_gap.agent.stalls.watch import StallWatch
 
 _SHORTEST_TICK, _LONGEST_TICK = 0.002, 0.1
 _sessions: "WeakSet[Session]" = WeakSet()

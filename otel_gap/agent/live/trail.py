@@ -1,6 +1,8 @@
 """What the samples of one quiet stretch add up to."""
 
 from copy import copy
+from typing import Any
+from weakref import ref
 
 from otel_gap.agent.live.clocks import ThreadClock
 from otel_gap.agent.live.kernel import State
@@ -25,6 +27,7 @@ class Trail:
         self.thread: ThreadClock | None = None  # whose clock was last read
         self.clock: int | None = None
         self.state: State | None = None
+        self.waiter: ref[Any] | None = None  # the future that its task last awaited
         self._stacks: list[tuple[Calls, Shares]] = []
 
     def copy(self) -> "Trail":

@@ -8,7 +8,7 @@ from otel_gap.agent.live.trail import Shares, merged
 from otel_gap.conventions import Cause
 
 _BUSY = 0.15  # of a core. It is low, since the process may have only a part of one.
-_SYSTEM_CALLS = {State.SLEEPING: Cause.SLEEP, State.IO: Cause.IO}
+_SYSTEM_CALLS = {State.SLEEPING: Cause.SLEEP, State.IO: Cause.IO, State.FILE_LOCK: Cause.LOCK}
 
 
 @dataclass(slots=True, kw_only=True)
@@ -21,6 +21,7 @@ class Stretch:
     own_gc: int
     other_gc: int
     was_held: bool  # the watchdog could not run in it
+    was_locked_out: bool = False  # and that was for want of the interpreter
     wakes: int | None = None  # at least as many as the thread had in it
     # What was seen at its end:
     state: State | None = None
@@ -35,7 +36,11 @@ def share_out(stretch: Stretch) -> Shares:
         return merged({Cause.GC: own_gc}, {_waiting_for(stretch) or Cause.UNKNOWN: rest})
     cpu = min(rest, max(0, stretch.own_cpu - own_gc))
     waiting = _waiting_for(stretch)
-    others_ran = stretch.other_cpu >= _BUSY * rest and stretch.own_cpu > 0
+    if stretch.state is State.RUNNING and stretch.wakes == 0 and cpu > 0:
+        # It never waited, not even for the interpreter, though it may have had to share a core.
+        return merged({Cause.GC: own_gc}, {Cause.CPU: rest})
+    # A C call can hold the interpreter while it blocks, and then it uses no CPU.
+    others_ran = (stretch.other_cpu >= _BUSY * rest or stretch.was_locked_out) and stretch.own_cpu > 0
     if cpu >= _BUSY * rest and not waiting:
         # The system may have kept it off the CPU for a part, which is not another cause.
         cpu = max(cpu, rest * cpu // max(1, cpu + stretch.other_cpu))

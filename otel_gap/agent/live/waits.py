@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from otel_gap.agent.live import kernel
 from otel_gap.agent.live.stacks import Call, Calls, module_of
-from otel_gap.agent.stalls.bytecode import SOCKET_CALLS, may_have_sites, sites_of
+from otel_gap.agent.stalls.bytecode import SOCKET_CALLS, STACKING, may_have_sites, sites_of
 from otel_gap.conventions import Cause
 from otel_gap.threads.model import On
 from otel_gap.threads.python_stacks import library_wait
@@ -16,7 +16,10 @@ _PARKED = {
     On.SLEEP: Cause.SLEEP,
     On.KAFKA: Cause.KAFKA_WAIT,
 }  # any other is a wait for a result
-_SITES = {"sleep": Cause.SLEEP, "get": Cause.FUTURE, "release": None} | dict.fromkeys(SOCKET_CALLS, Cause.IO)
+_SITES = {"sleep": Cause.SLEEP, "get": Cause.FUTURE, "release": None, STACKING: None} | dict.fromkeys(
+    SOCKET_CALLS, Cause.IO
+)
+_POLLING = [("selectors", "select"), ("asyncio.base_events", "_run_once")]
 
 # Libraries that wait on a plain event, queue or future, by module prefix and function ("" for any).
 # The innermost frame that matches decides.
@@ -60,6 +63,8 @@ _PURPOSES = (
 
 def purpose_of(calls: Calls) -> Cause | None:
     """Looks no further out than the application's own code, which may be a library's callback."""
+    if _runs_an_idle_loop(calls):
+        return Cause.FUTURE
     for call in calls[:12]:
         module = module_of(call.code.co_filename)
         if module is None:
@@ -67,6 +72,12 @@ def purpose_of(calls: Calls) -> Cause | None:
         if cause := _purpose(module, call.code.co_qualname):
             return cause
     return None
+
+
+def _runs_an_idle_loop(calls: Calls) -> bool:
+    """A thread in `asyncio.run` waits for a task, whatever the system call. uvloop's loop has no frame."""
+    places = [(module_of(call.code.co_filename), call.code.co_name) for call in calls[:2]]
+    return places[:1] == [("asyncio.runners", "run")] or places == _POLLING
 
 
 @lru_cache(maxsize=4096)
@@ -85,6 +96,8 @@ def thread_wait(calls: Calls) -> Cause | None:
 
 
 def _site_wait(call: Call) -> Cause | None:
+    if call.code.co_qualname == f"_BaseExitStack.{STACKING}":
+        return Cause.LOCK
     site = sites_of(call.code).at(call.offset) if may_have_sites(call.code) else None
     if site and site.method == "get" and not kernel.HAS_THREAD_CLOCKS:
         return None  # nothing would tell a queue's from a dictionary's

@@ -52,5 +52,5 @@ class Watchdog:
             pause = min(_CHORES_EVERY, max(self._tick, -credit / _SHARE))
             credit += pause * _SHARE
             if not self._is_stopped:
-                self._sampler.due_at = time.time_ns() + int(pause * 1e9)
+                self._sampler.note_pause(pause)
                 sleep(pause)

@@ -3,19 +3,25 @@
 import dis
 from bisect import bisect_right
 from functools import lru_cache
+from inspect import CO_ASYNC_GENERATOR
 from itertools import pairwise
 from types import CodeType
 from typing import Any, NamedTuple
 
 WITH = "with"
+STACKING = "enter_context"  # of an `ExitStack`
 # Calls that block inside C, or that start or end the holding of a lock.
 SOCKET_CALLS = frozenset({"recv", "recv_into", "recvfrom", "sendall", "connect"})
-_METHODS = SOCKET_CALLS | {"acquire", "release", "__enter__", "_acquire_restore", "get", "sleep"}
+_METHODS = SOCKET_CALLS | {"acquire", "release", "__enter__", "_acquire_restore", "get", "sleep", STACKING}
+_OPERATORS = {("BINARY_SUBSCR", ""): "item", ("BINARY_OP", "[]"): "item", ("BINARY_OP", "%"): "remainder"}
+_STORES = ("STORE_FAST", "STORE_DEREF")
 
 
 class Step(NamedTuple):
-    kind: str  # "local", "global" or "constant" to begin with; then "attribute" or "item"
-    value: Any  # a name, a constant, or an item's `Expression`
+    kind: (
+        str  # "local", "global" or "constant" to begin with; then "attribute", "item", "remainder" or "call"
+    )
+    value: Any  # a name, a constant, an operand's `Expression`, or one for each positional argument
 
 
 Expression = tuple[Step, ...]
@@ -36,7 +42,18 @@ class Sites:
         instructions = [each for each in bytecode if each.opname not in ("EXTENDED_ARG", "NOP")]
         self._entries = bytecode.exception_entries  # type: ignore[attr-defined]
         self._starts = [entry.start for entry in self._entries]
-        self.all = _find_sites(instructions)
+        self.all, self.returns = _find_sites(instructions, code.co_consts)
+        self.assigned = {
+            name for each in instructions if each.opname.startswith(_STORES) for name in _names(each)
+        }
+        # An `await` yields too, but an asynchronous generator wraps what it yields itself.
+        is_async = code.co_flags & CO_ASYNC_GENERATOR
+        self.yields = [
+            second.offset
+            for first, second in pairwise(instructions)
+            if second.opname == "YIELD_VALUE"
+            and (not is_async or "ASYNC_GEN_WRAP" in first.opname + first.argrepr)
+        ]
         exits = {
             first.offset for first, second in pairwise(instructions) if second.opname == "WITH_EXCEPT_START"
         }
@@ -90,26 +107,39 @@ def may_have_sites(code: CodeType) -> bool:
 
 def spell(expression: Expression) -> str:
     """`self.locks[...]`: names from the code, and never a value."""
+    signs = {"item": "[...]", "call": "(...)", "remainder": "...", "constant": "..."}
     return "".join(
-        {"attribute": f".{step.value}", "item": "[...]", "constant": "..."}.get(step.kind, f"{step.value}")
+        f".{step.value}" if step.kind == "attribute" else signs.get(step.kind) or step.value
         for step in expression
     )
 
 
-def _find_sites(instructions: list[dis.Instruction]) -> list[Site]:
+def _names(instruction: dis.Instruction) -> tuple[str, ...]:
+    value = instruction.argval
+    return value if isinstance(value, tuple) else (value,)
+
+
+def _find_sites(
+    instructions: list[dis.Instruction], constants: tuple[Any, ...]
+) -> tuple[list[Site], list[Expression | None]]:
+    """Also what each `return` gives."""
+    returns: list[Expression | None] = []
+    keywords: tuple[str, ...] = ()
     sites = []
     stack: list[Expression | None] = []
     calls: dict[object, tuple[str, Expression | None]] = {}  # a call starts where its callee does
     entering: tuple[str, Expression | None] | None = None
-    for index, instruction in enumerate(instructions[:-1]):
+    for index, instruction in enumerate(instructions):
         name, value = instruction.opname, instruction.argval
         place = instruction.positions and (instruction.positions.lineno, instruction.positions.col_offset)
-        start, end = instruction.offset, instructions[index + 1].offset
+        start, end = instruction.offset, instructions[min(index + 1, len(instructions) - 1)].offset
         if instruction.is_jump_target:
             stack.clear()
         top = stack[-1] if stack else None
         if name in ("BEFORE_WITH", "BEFORE_ASYNC_WITH"):
             sites.append(Site(WITH, top, start, end))
+        elif name in ("RETURN_VALUE", "RETURN_CONST"):
+            returns.append(top if name == "RETURN_VALUE" else None)
         elif name == "LOAD_SPECIAL" and "exit" in instruction.argrepr:  # from 3.14, `with` is a plain call
             entering = WITH, top
         elif name in ("LOAD_ATTR", "LOAD_METHOD") and value in _METHODS:
@@ -120,27 +150,36 @@ def _find_sites(instructions: list[dis.Instruction]) -> list[Site]:
             before = instructions[index - 1]  # 3.11 makes a warmed-up call to C from PRECALL
             sites.append(Site(*call, before.offset if before.opname == "PRECALL" else start, end))
             entering = None
-        _apply(instruction, stack)
-    return sites
+        if name == "KW_NAMES":  # before 3.13
+            keywords = constants[instruction.arg or 0]
+        _apply(instruction, stack, keywords)
+        keywords = () if name == "CALL" else keywords
+    return sites, returns
 
 
-def _apply(instruction: dis.Instruction, stack: list[Expression | None]) -> None:
+def _apply(instruction: dis.Instruction, stack: list[Expression | None], keywords: tuple[str, ...]) -> None:
     """Follows the few instructions that make a plain path to an object. Any other forgets the stack."""
     name, value = instruction.opname, instruction.argval
     if name == "STORE_FAST_LOAD_FAST":
         stack[:] = [(Step("local", value[1]),)]
     elif name.startswith("LOAD_FAST") or name == "LOAD_DEREF":
-        stack += [(Step("local", each),) for each in (value if isinstance(value, tuple) else (value,))]
+        stack += [(Step("local", each),) for each in _names(instruction)]
     elif name in ("LOAD_GLOBAL", "LOAD_NAME"):
         stack.append((Step("global", value),))
     elif name in ("LOAD_CONST", "LOAD_SMALL_INT"):
         stack.append((Step("constant", value),))
-    elif name == "LOAD_ATTR" and stack:
+    elif name in ("LOAD_ATTR", "LOAD_METHOD") and stack:
         stack[-1] = stack[-1] and (*stack[-1], Step("attribute", value))
-    elif (name == "BINARY_SUBSCR" or (name, instruction.argrepr) == ("BINARY_OP", "[]")) and len(stack) > 1:
-        key, container = stack.pop(), stack.pop()
-        stack.append(key and container and (*container, Step("item", key)))
+    elif (kind := _OPERATORS.get((name, instruction.argrepr))) and len(stack) > 1:
+        right, left = stack.pop(), stack.pop()
+        stack.append(right and left and (*left, Step(kind, right)))
     elif (name, value) == ("COPY", 1) and stack:
         stack.append(stack[-1])
-    else:
+    elif name in ("CALL", "CALL_KW") and len(stack) > (count := value + (name == "CALL_KW")):
+        callee, *arguments = stack[-count - 1 :]
+        if name == "CALL_KW":
+            keywords = (arguments.pop() or (Step("constant", ()),))[0].value
+        positional = tuple(each or () for each in arguments[: value - len(keywords)])
+        stack[-count - 1 :] = [callee and (*callee, Step("call", positional))]
+    elif name not in ("PUSH_NULL", "PRECALL", "KW_NAMES"):
         stack.clear()

@@ -7,14 +7,15 @@ import _thread
 import asyncio
 import re
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
-from types import FrameType
+from types import MethodType
 from typing import Any
 
 from otel_gap.agent.stalls.actors import Actor, thread_key
-from otel_gap.agent.stalls.bytecode import WITH, Expression, may_have_sites, sites_of, spell
-from otel_gap.agent.stalls.objects import attribute, attributes, evaluate, is_a, local
+from otel_gap.agent.stalls.bytecode import STACKING, WITH, may_have_sites, sites_of, spell
+from otel_gap.agent.stalls.expressions import Holding, evaluate
+from otel_gap.agent.stalls.objects import attribute, attributes, is_a, local
 from otel_gap.threads.model import On, Wait
 from otel_gap.threads.places import library_module
 
@@ -52,18 +53,26 @@ def _awaited(actor: Actor) -> tuple[Any, str | None] | None:
         if not (thread.wait and thread.wait.on is On.LOCK and actor.parked_in):
             return None
         return _lock_in(local(actor.parked_in, "self")), _name(actor)
+    if is_stacking(actor):
+        lock = _lock_in(local(actor.frames[0], "cm"))
+        return None if lock is None else (lock, None)
     site = actor.site()
     # A condition that has been notified takes its lock back, inside `wait`.
     if not site or site.method not in TAKING or (thread.wait and site.method != "_acquire_restore"):
         return None
     if site.target is None:
-        return (None, None) if site.method == "acquire" and not thread.running else None
+        return None if thread.running else (None, None)
     target = evaluate(site.target, actor.frames[0])
     if (lock := _lock_in(target)) is not None:
         return lock, _name(actor)
     # Only running a property could tell, so its name must do.
     name = spell(site.target)
     return (None, name) if "lock" in name.lower() and not thread.running else None
+
+
+def is_stacking(actor: Actor) -> bool:
+    """Whether an `ExitStack` is entering something that has no frame, as a lock has none."""
+    return bool(actor.frames) and actor.frames[0].f_code.co_qualname == f"_BaseExitStack.{STACKING}"
 
 
 def _name(actor: Actor) -> str | None:
@@ -95,8 +104,7 @@ def _holders(actors: list[Actor], wanted: set[int]) -> tuple[dict[int, set[str]]
     acquired: dict[int, set[str]] = defaultdict(set)
     for actor in actors:
         given_up = _given_up(actor)
-        for frame, expression, in_block in _claims(actor):
-            value = evaluate(expression, frame)
+        for value, in_block in _claims(actor):
             if (lock := _lock_in(value)) is not None:
                 locks, certain = [lock], in_block
             else:  # a wrapper around a lock, perhaps
@@ -109,14 +117,31 @@ def _holders(actors: list[Actor], wanted: set[int]) -> tuple[dict[int, set[str]]
     return dict(entered), dict(acquired)
 
 
-def _claims(actor: Actor) -> Iterator[tuple[FrameType, Expression, bool]]:
+def _claims(actor: Actor) -> Iterator[tuple[Any, bool]]:
+    """What it has entered or acquired, and whether it is certain to hold that still."""
     for frame, offset in zip(actor.frames, actor.offsets, strict=True):
         code = frame.f_code
-        if may_have_sites(code):
-            sites = sites_of(code)
-            yield from ((frame, expression, True) for expression in sites.entered(offset))
-            if library_module(code.co_filename) != "threading":  # which uses locks as signals
-                yield from ((frame, expression, False) for expression in sites.acquired(offset))
+        if not may_have_sites(code):
+            continue
+        sites = sites_of(code)
+        for expression in sites.entered(offset):
+            yield from _within(evaluate(expression, frame))
+        if library_module(code.co_filename) != "threading":  # which uses locks as signals
+            yield from ((evaluate(expression, frame), False) for expression in sites.acquired(offset))
+        for target in (site.target for site in sites.all if site.method == STACKING and site.target):
+            exits = attribute(evaluate(target, frame), "_exit_callbacks")
+            for _, leave in list(exits) if type(exits) is deque else ():
+                if type(leave) is MethodType:
+                    yield leave.__self__, True
+
+
+def _within(manager: object) -> Iterator[tuple[Any, bool]]:
+    if type(manager) is not Holding:
+        yield manager, True
+        return
+    for each in manager.entered:
+        yield from _within(each)
+    yield from ((each, False) for each in manager.acquired)
 
 
 def _given_up(actor: Actor) -> Any:

@@ -9,8 +9,6 @@ from inspect import CO_OPTIMIZED
 from types import FrameType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
-from otel_gap.agent.stalls.bytecode import Expression
-
 _MRO = vars(type)["__mro__"].__get__
 _NAMESPACE = vars(type)["__dict__"].__get__
 
@@ -29,7 +27,7 @@ def attribute(value: object, *path: str) -> Any:
 
 def attributes(value: object) -> dict[str, Any]:
     """An instance's own dictionary."""
-    descriptor = _in_class(type(value), "__dict__")
+    descriptor = in_class(type(value), "__dict__")
     # A proxy written in C would ask the object behind it.
     if is_a(descriptor, GetSetDescriptorType, MemberDescriptorType) and not _is_proxy(value):
         namespace = descriptor.__get__(value)
@@ -44,26 +42,10 @@ def local(frame: FrameType, name: str) -> Any:
     return frame.f_locals.get(name) if frame.f_code.co_flags & CO_OPTIMIZED else None
 
 
-def evaluate(expression: Expression, frame: FrameType) -> Any:
-    value: Any = None
-    for kind, operand in expression:
-        if kind == "local":
-            value = local(frame, operand)
-        elif kind == "global":
-            value = dict.get(frame.f_globals, operand)
-        elif kind == "constant":
-            value = operand
-        elif kind == "attribute":
-            value = _attribute(value, operand)
-        else:
-            value = _item(value, evaluate(operand, frame))
-    return value
-
-
 def _attribute(value: Any, name: str) -> Any:
     if is_a(value, type):
-        return _in_class(value, name)
-    shared = _in_class(type(value), name)
+        return in_class(value, name)
+    shared = in_class(type(value), name)
     of_asyncio = is_a(shared, GetSetDescriptorType) and (
         shared.__objclass__ is asyncio.Task or shared.__objclass__ is asyncio.Future
     )
@@ -72,16 +54,16 @@ def _attribute(value: Any, name: str) -> Any:
             return shared.__get__(value)
         except (AttributeError, TypeError, RuntimeError):  # an empty slot, or a half-made object
             return None
-    if _in_class(type(shared), "__set__") is not None:  # a property
+    if in_class(type(shared), "__set__") is not None:  # a property
         return None
     own = attributes(value).get(name)
     return shared if own is None else own
 
 
-def _item(container: Any, key: Any) -> Any:
+def item(container: Any, key: Any) -> Any:
     if type(key) is not str and type(key) is not int:  # others may hash with the application's code
         return None
-    lookup = _in_class(type(container), "__getitem__")
+    lookup = in_class(type(container), "__getitem__")
     if lookup is dict.__getitem__:
         return dict.get(container, key)
     if type(key) is int and (lookup is list.__getitem__ or lookup is tuple.__getitem__):
@@ -92,7 +74,7 @@ def _item(container: Any, key: Any) -> Any:
     return None
 
 
-def _in_class(cls: type, name: str) -> Any:
+def in_class(cls: type, name: str) -> Any:
     for base in _MRO(cls):
         if name in (namespace := _NAMESPACE(base)):
             return namespace[name]
@@ -100,4 +82,4 @@ def _in_class(cls: type, name: str) -> Any:
 
 
 def _is_proxy(value: object) -> bool:
-    return is_a(_in_class(type(value), "__wrapped__"), GetSetDescriptorType)
+    return is_a(in_class(type(value), "__wrapped__"), GetSetDescriptorType)

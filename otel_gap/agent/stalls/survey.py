@@ -9,7 +9,7 @@ from typing import Any
 from otel_gap.agent.live.snapshot import held_frames
 from otel_gap.agent.stalls.actors import AGENT_THREADS, Actor, make_actor, outwards, thread_key
 from otel_gap.agent.stalls.bytecode import SOCKET_CALLS
-from otel_gap.agent.stalls.locks import TAKING, link_locks
+from otel_gap.agent.stalls.locks import TAKING, is_stacking, link_locks
 from otel_gap.agent.stalls.objects import attribute
 from otel_gap.agent.stalls.stillness import known_threads
 from otel_gap.agent.stalls.tasks import is_running, link_task, task_actor
@@ -56,7 +56,7 @@ def _may_be_stuck(actor: Actor) -> bool:
     if wait:
         return wait.on is On.FUTURE and worker_depth(stack) is not None
     site = actor.site()
-    return site is not None and site.method in TAKING
+    return is_stacking(actor) or (site is not None and site.method in TAKING)
 
 
 def _thread_actors(frames: Mapping[int, FrameType]) -> dict[int, Actor]:

@@ -4,16 +4,16 @@ import asyncio
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from types import CoroutineType, FrameType, FunctionType, GeneratorType
+from types import CoroutineType, FunctionType
 from typing import Any
 
-from otel_gap.agent.stalls.actors import Actor, make_actor, task_key
-from otel_gap.agent.stalls.objects import attribute, is_a, local
+from otel_gap.agent.live.coroutines import Chain
+from otel_gap.agent.stalls.actors import Actor, make_actor, task_key, thread_key
+from otel_gap.agent.stalls.objects import attribute, is_a
 from otel_gap.agent.stalls.work import Work
 from otel_gap.threads.model import On, Wait
 from otel_gap.threads.places import library_module
 
-_GATHERING: Any = getattr(asyncio.tasks, "_GatheringFuture", None)
 _WAITS = {
     "Lock.acquire": Wait(On.LOCK, "a lock"),
     "Semaphore.acquire": Wait(On.SEMAPHORE, "a semaphore"),
@@ -76,7 +76,7 @@ def is_running(task: object) -> bool:
 
 def task_actor(task: object) -> Actor:
     name = asyncio.Task.get_name(task) if is_a(task, asyncio.Task) else "a task"  # type: ignore[arg-type]
-    actor = make_actor(task_key(task), name, reversed(_frames(task)), task)
+    actor = make_actor(task_key(task), name, Chain(task).frames, task)
     actor.thread.is_task = True
     actor.thread.running = attribute(task, "_fut_waiter") is None
     if not actor.thread.running:
@@ -90,18 +90,18 @@ def task_actor(task: object) -> Actor:
 
 def link_task(actor: Actor, work: Work) -> None:
     """Names the task or the pool's worker that the task waits for."""
-    if not actor.thread.wait or actor.thread.wait.on is not On.FUTURE:
+    if not actor.thread.wait:
         return
-    awaited = attribute(actor.subject, "_fut_waiter")
-    candidates = [awaited]
-    if type(awaited) is _GATHERING:
-        candidates = list(awaited._children)
-    elif actor.parked_in and actor.parked_in.f_code.co_name == "wait_for":  # on 3.11, a task of its own
-        candidates = [local(actor.parked_in, "fut")]
-    elif actor.parked_in and type(group := attribute(local(actor.parked_in, "self"), "_tasks")) is set:
-        candidates = list(group)
-    pending = [each for each in candidates if attribute(each, "_state") == "PENDING"]
-    for future in pending:
+    chain = Chain(actor.subject)
+    if (worker := chain.worker()) and type(ident := attribute(worker, "_ident")) is int:
+        actor.thread.wait = Wait(On.FUTURE, "a job in a thread", thread_key(ident))
+        return
+    if borrowers := chain.borrowers():
+        # Any of them could end the wait, so one stands for them all.
+        what = "a free worker" if chain.awaits_a_worker() else "a capacity limiter"
+        actor.thread.wait = Wait(On.SEMAPHORE, what, min(map(task_key, borrowers)), len(borrowers) == 1)
+        return
+    for future in chain.parts():
         if is_a(future, asyncio.Task):
             actor.thread.wait = Wait(On.FUTURE, "a task", task_key(future))
             return
@@ -117,17 +117,3 @@ def source_of(future: object) -> object:
             cells = dict(zip(callback.__code__.co_freevars, callback.__closure__ or (), strict=True))
             return cells["source"].cell_contents if "source" in cells else None
     return None
-
-
-def _frames(task: object) -> list[FrameType]:
-    """Outermost first."""
-    frames = []
-    step = attribute(task, "_coro")
-    while type(step) is CoroutineType or type(step) is GeneratorType:
-        if type(step) is CoroutineType:
-            frame, step = step.cr_frame, step.cr_await
-        else:
-            frame, step = step.gi_frame, step.gi_yieldfrom
-        if frame is not None:
-            frames.append(frame)
-    return frames

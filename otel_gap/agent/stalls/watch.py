@@ -10,6 +10,7 @@ from otel_gap.agent.stalls.clients import hook_consumers
 from otel_gap.agent.stalls.consumers import Consumers
 from otel_gap.agent.stalls.episodes import Episodes, Mark, marks_of
 from otel_gap.agent.stalls.findings import find_stalls
+from otel_gap.agent.stalls.handed import Handed
 from otel_gap.agent.stalls.reporter import Reporter
 from otel_gap.agent.stalls.stillness import Stillness
 from otel_gap.agent.stalls.survey import survey, worth_a_look
@@ -36,6 +37,7 @@ class StallWatch:
         self._open_spans = open_spans
         self._consumers = Consumers(record_operation)
         self._stillness = Stillness()
+        self._handed = Handed()
         self._loops = Loops(patience=self._after / 4)
         self._episodes = Episodes(Reporter(runtime))
         self._unhook = hook_consumers(self._consumers)
@@ -53,7 +55,9 @@ class StallWatch:
         if self._is_closed:
             return
         now = time.monotonic()
-        spans = self._open_spans()
+        self._stillness.read(now)
+        deadline = now - self._after
+        spans = self._handed.follow(self._open_spans(), self._stillness.still_since(deadline), deadline)
         suspects = self._suspects(spans, now)
         marks = marks_of(suspects.values())
         self._episodes.keep(marks, now)
@@ -91,7 +95,6 @@ class StallWatch:
         return self._still_threads(found, now) | overdue
 
     def _still_threads(self, found: Suspects, now: float) -> dict[str, Suspect]:
-        self._stillness.read(now)
         still = self._stillness.still_since(now - self._after)
         still = {ident: since for ident, since in still.items() if ident not in found.excused}
         self._harmless = {

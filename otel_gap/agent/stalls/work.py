@@ -10,7 +10,8 @@ from typing import Any
 
 from otel_gap.agent.stalls.actors import Actor, thread_key
 from otel_gap.agent.stalls.bytecode import sites_of
-from otel_gap.agent.stalls.objects import attribute, evaluate, is_a, local
+from otel_gap.agent.stalls.expressions import evaluate
+from otel_gap.agent.stalls.objects import attribute, is_a, local
 from otel_gap.threads.graph import by_name
 from otel_gap.threads.model import On, Pool, Snapshot, Wait
 from otel_gap.threads.places import library_module
@@ -19,6 +20,9 @@ from otel_gap.threads.readers.pools import pool_name
 
 _MOST_JOBS_READ = 10_000
 _LOOP_DEPTH = 2  # how far from a thread's start its own loop over a queue is looked for
+
+# The id of a future, or the number that `multiprocessing` gives a job, which no other pool's has.
+_Job = tuple[str, int]
 
 
 @dataclass
@@ -33,8 +37,8 @@ class Work:
 
     def __init__(self, actors: list[Actor], snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._running: dict[int, str] = {}  # by the id of a future
-        self._queued: dict[int, str] = {}
+        self._running: dict[_Job, str] = {}
+        self._queued: dict[_Job, str] = {}
         self._senders = [actor for actor in actors if in_kafka_callback(actor.thread.stack)]
         crews: dict[int, _Crew] = defaultdict(lambda: _Crew(None))
         for actor in actors:
@@ -61,7 +65,7 @@ class Work:
             # A sender that is in no callback is doing its job, and the wait is for the broker.
             owner = next((sender for sender in self._senders if _sends(sender.subject, awaited)), None)
             actor.thread.wait = replace(wait, owner=owner.thread.id if owner else None)
-        elif is_a(awaited, Future):
+        elif _job_of(awaited):
             actor.thread.wait = self.wait_for(awaited, actor) or wait
         elif type(several := local(frame, "fs")) is set:
             waits = [found for future in list(several) if (found := self.wait_for(future, actor))]
@@ -69,9 +73,11 @@ class Work:
             actor.thread.wait = replace(first, proven=first.proven and len(waits) <= 1)
 
     def wait_for(self, future: object, actor: Actor) -> Wait | None:
-        if worker := self._running.get(id(future)):
+        if not (job := _job_of(future)):
+            return None
+        if worker := self._running.get(job):
             return Wait(On.FUTURE, "a future", worker)
-        if not (key := self._queued.get(id(future))):
+        if not (key := self._queued.get(job)):
             return None
         pool = self._snapshot.pools[key]
         what = f"a future whose job is queued on {pool.name}"
@@ -86,8 +92,8 @@ class Work:
         if (depth := worker_depth(stack)) is not None:
             frame = actor.frames[depth]
             actor.thread.idle = depth == 0
-            if depth and (future := attribute(local(frame, "work_item"), "future")) is not None:
-                self._running[id(future)] = actor.thread.id
+            if depth and (job := _job_in(local(frame, "work_item") or local(frame, "task"))):
+                self._running[job] = actor.thread.id
             jobs = local(frame, "inqueue" if frame.f_code.co_name == "worker" else "work_queue")
             return (jobs if is_a(jobs, queue.SimpleQueue) else None), depth == 0
         own = [depth for depth, frame in enumerate(stack) if not library_module(frame.file)]
@@ -105,11 +111,23 @@ class Work:
         for worker in workers:
             worker.pool = key
         count, jobs = queued_jobs(crew.jobs)
-        for job in jobs:
-            if is_a(future := attribute(job, "future"), Future):
-                self._queued[id(future)] = key
+        self._queued |= dict.fromkeys(filter(None, map(_job_in, jobs)), key)
         name = pool_name(workers[0].name)
         self._snapshot.pools[key] = Pool(name, tuple(worker.id for worker in workers), crew.free, count)
+
+
+def _job_of(future: object) -> _Job | None:
+    if is_a(future, Future):
+        return "future", id(future)
+    number = attribute(future, "_job")
+    return ("number", number) if type(number) is int else None
+
+
+def _job_in(entry: object) -> _Job | None:
+    """For an entry of a pool's queue. That of `multiprocessing` is: job, part, function, args, kwargs."""
+    if type(entry) is tuple:
+        return ("number", entry[0]) if len(entry) == 5 and type(entry[0]) is int else None
+    return _job_of(attribute(entry, "future"))
 
 
 def queued_jobs(jobs: Any) -> tuple[int, list[Any]]:

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from kafka import KafkaProducer
@@ -130,6 +131,30 @@ def test_a_thread_that_reuses_an_ended_threads_id_is_not_blamed(stage):
         thread.join()
     spans[0].end()
     assert stage.gap().name == "gap unknown" and "code.stacktrace" not in stage.gap().attributes
+
+
+def test_a_span_left_current_in_a_pools_job_never_gets_the_next_jobs_stack(stage):
+    """As when a web framework runs a generator's steps in its pool, each in a copy of the context."""
+
+    def begin():
+        span = stage.tracer.start_span("request", kind=SpanKind.SERVER)
+        trace.context_api.attach(trace.set_span_in_context(span))
+        return span
+
+    with ThreadPoolExecutor(1) as pool:
+        span = pool.submit(contextvars.copy_context().run, begin).result()
+        pool.submit(contextvars.copy_context().run, time.sleep, 0.3).result()
+    span.end()
+    assert stage.gap().name == "gap unknown" and "code.stacktrace" not in stage.gap().attributes
+
+
+def test_a_pools_job_is_sampled_while_its_context_runs(stage):
+    def handle():
+        with stage.request():
+            time.sleep(0.3)
+
+    stage.start(contextvars.copy_context().run, handle).join()
+    assert stage.gap().name == "gap sleep"
 
 
 def test_a_loops_callbacks_do_not_get_each_others_stacks(stage):

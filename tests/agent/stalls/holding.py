@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext
 
 from otel_gap.agent.stalls.survey import survey
 
@@ -22,6 +22,32 @@ class Shop:
         self.lock = lock
         self.by_key = defaultdict(threading.Lock, key=lock)
         self.stripes = [threading.Lock(), lock]
+
+    @property
+    def guard(self):
+        return self.lock
+
+    def lock_for(self, key):
+        return self.by_key.setdefault(key, threading.Lock())
+
+    @contextmanager
+    def transaction(self, key, *, label=None):
+        with self.lock_for(key):
+            yield label
+
+    @contextmanager
+    def acquiring(self):
+        self.lock.acquire()
+        try:
+            yield
+        finally:
+            self.lock.release()
+
+    @asynccontextmanager
+    async def session(self):
+        await asyncio.sleep(0)
+        async with self.lock:
+            yield
 
 
 class Slotted:
@@ -79,6 +105,42 @@ def dictionary_item(lock, inside, key="key"):
 def list_item(lock, inside):
     shop = Shop(lock)
     with shop.stripes[1]:
+        inside()
+
+
+def stripe(lock, inside, key=7):
+    shop = Shop(lock)
+    with shop.stripes[hash(key) % len(shop.stripes)]:
+        inside()
+
+
+def through_a_property(lock, inside):
+    shop = Shop(lock)
+    with shop.guard:
+        inside()
+
+
+def through_a_getter(lock, inside):
+    shop = Shop(lock)
+    with shop.lock_for("key"):
+        inside()
+
+
+def through_a_context_manager(lock, inside):
+    shop = Shop(lock)
+    with shop.transaction("key", label="checkout"):
+        inside()
+
+
+def acquired_by_a_context_manager(lock, inside):
+    shop = Shop(lock)
+    with shop.acquiring():
+        inside()
+
+
+def on_an_exit_stack(lock, inside):
+    with ExitStack() as stack:
+        stack.enter_context(lock)
         inside()
 
 
@@ -154,8 +216,9 @@ def waiting_on_a_condition(condition, started, done):
 PROVEN = (
     *(local_name, global_name, closure, attributes, class_attribute, dictionary_item, list_item),
     *(among_others, deep_in_handlers, in_a_finally, in_a_generator, through_a_condition),
+    *(stripe, through_a_property, through_a_getter, through_a_context_manager, on_an_exit_stack),
 )
-INFERRED = (by_acquire, through_a_wrapper)
+INFERRED = (by_acquire, through_a_wrapper, acquired_by_a_context_manager)
 
 
 @contextmanager
@@ -240,14 +303,21 @@ def check_tasks():
             finally:
                 pass
 
+    async def transact(shop):
+        async with shop.session():
+            await asyncio.sleep(600)
+
     async def main():
         shop, other = Shop(asyncio.Lock()), asyncio.Lock()
         tasks = [asyncio.create_task(take(shop, other), name=name) for name in ("holder", "waiter", "last")]
         tasks.append(asyncio.create_task(take(Shop(other), asyncio.Lock()), name="bystander"))
         tasks.append(asyncio.create_task(take(shop, other), name="earlier"))
+        third = Shop(asyncio.Lock())
+        tasks += [asyncio.create_task(transact(third), name=name) for name in ("first", "second")]
         loops = [asyncio.get_running_loop()]
         assert await asyncio.to_thread(holder_for, "waiter", loops) == ("holder", True)
         assert await asyncio.to_thread(holder_for, "earlier", loops) == ("bystander", True)
+        assert await asyncio.to_thread(holder_for, "second", loops) == ("first", True)
 
     asyncio.run(main())
 

@@ -5,9 +5,12 @@ import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from multiprocessing.pool import ThreadPool
 
+import anyio
 import pytest
 import uvloop
+from opentelemetry import trace
 
 from otel_gap.demo.bulk_writer import Action, BulkWriter, Limits, Retries
 from tests.support import eventually
@@ -71,6 +74,34 @@ def test_a_job_that_waits_on_its_own_pool_is_proven_starvation(serve, workers):
     finally:
         pool.shutdown(cancel_futures=True)
     assert "same pool" in advice(stall)
+
+
+def test_a_multiprocessing_pool_starves_in_the_same_way(serve):
+    service, inner = serve(), []
+
+    def outer():
+        inner.append(pool.apply_async(int))
+        inner[0].wait()
+
+    with ThreadPool(1) as pool:
+        service.start("caller", lambda: pool.apply(outer))
+        try:
+            service.stall(kind="pool-starvation", blocked=1, basis="proven")
+        finally:
+            inner[0]._event.set()
+            service.finish()
+
+
+def test_a_span_is_followed_to_the_thread_that_took_it_over(serve):
+    service = serve()
+    span = service.tracer.start_span("request")
+
+    def work():
+        with trace.use_span(span, end_on_exit=True):
+            service.release.wait()
+
+    service.start("worker", work, span=None)
+    assert [link.context for link in service.stall(root="worker").links] == [span.context]
 
 
 def test_a_pool_with_nothing_queued_is_not_starved(serve):
@@ -176,6 +207,23 @@ def test_tasks_can_deadlock(serve):
 
     run_tasks(service, debit=lambda: transfer(accounts, ledger), credit=lambda: transfer(ledger, accounts))
     service.stall(kind="deadlock", root="credit", blocked=1)
+
+
+def test_requests_in_and_behind_fastapis_pool_are_one_stall(serve):
+    service, lock, limiter = serve(), threading.Lock(), anyio.CapacityLimiter(2)
+
+    def handler(work=int):
+        with lock:
+            work()
+
+    async def request():
+        await anyio.to_thread.run_sync(handler, limiter=limiter)
+
+    service.start("holder", lambda: handler(service.release.wait), span=None)
+    eventually(lock.locked, "the holder")
+    run_tasks(service, first=request, second=request, queued=request)
+    eventually(lambda: any(len(stall.links) == 3 for stall in service.stalls()), "a report of all three")
+    assert {stall.attributes["otel_gap.stall.root"] for stall in service.stalls()} == {"holder"}
 
 
 def test_a_task_is_followed_through_gather_into_a_pools_thread(serve):

@@ -1,0 +1,106 @@
+"""A suspended task's coroutines, and the tasks, futures or thread that they have given their work to.
+
+It finds a coroutine's objects through the collector, which unlike `f_locals` keeps none of them alive.
+"""
+
+import asyncio
+import gc
+import threading
+from types import AsyncGeneratorType, CellType, CoroutineType, FrameType, GeneratorType
+from typing import Any
+
+from otel_gap.agent.live.stacks import module_of
+from otel_gap.agent.stalls.objects import attribute, is_a
+
+_STEPS: dict[type, tuple[str, str]] = {
+    CoroutineType: ("cr_frame", "cr_await"),
+    GeneratorType: ("gi_frame", "gi_yieldfrom"),
+    AsyncGeneratorType: ("ag_frame", "ag_await"),
+}
+_WRAPPERS = ("async_generator_asend", "async_generator_athrow", "coroutine_wrapper", "anext_awaitable")
+_GATHERING: Any = getattr(asyncio.tasks, "_GatheringFuture", None)
+
+
+class Chain:
+    """Innermost first."""
+
+    def __init__(self, task: object) -> None:
+        self.waiter = attribute(task, "_fut_waiter")
+        self.steps: list[Any] = []
+        self.frames: list[FrameType] = []
+        step = attribute(task, "_coro")
+        while step is not None:
+            if names := _STEPS.get(type(step)):
+                if (frame := getattr(step, names[0])) is not None:
+                    self.steps.append(step)
+                    self.frames.append(frame)
+                step = getattr(step, names[1])
+            elif type(step).__name__ in _WRAPPERS:
+                step = next(iter(gc.get_referents(step)), None)
+            else:
+                break
+        self.steps.reverse()
+        self.frames.reverse()
+
+    def delegate(self) -> Any:
+        """The task or future that a library has put in the place of this one's own `await`."""
+        if (depth := self._depth_of("asyncio.tasks", "wait_for")) is not None:
+            found = [each for each in held_by(self.steps[depth]) if each is not self.waiter]
+        elif (depth := self._depth_of("starlette.middleware.base", "call_next")) is not None:
+            found = self._group_at(depth)
+        else:
+            return None
+        pending = _pending(found)
+        return pending[0] if len(pending) == 1 else None
+
+    def parts(self) -> list[Any]:
+        """The unfinished tasks and futures that it awaits."""
+        if type(self.waiter) is _GATHERING:
+            return _pending(self.waiter._children)
+        if (delegate := self.delegate()) is not None:
+            return [delegate]
+        if self._depth_of("asyncio.tasks", "_wait") == 0:
+            sets = (each for each in held_by(self.steps[0]) if type(each) is set)
+            return _pending(list(next(sets, ())))
+        if self._depth_of("asyncio.taskgroups", "__aexit__", "_aexit") == 0:
+            return _pending(self._group_at(0))
+        return _pending([self.waiter])
+
+    def worker(self) -> threading.Thread | None:
+        """The thread of AnyIO's pool, and so of FastAPI's, that runs its job."""
+        if self._depth_of("anyio.", "run_sync_in_worker_thread") != 0:
+            return None
+        return next((each for each in held_by(self.steps[0]) if is_a(each, threading.Thread)), None)
+
+    def awaits_a_worker(self) -> bool:
+        """AnyIO's limiter stands for its pool."""
+        return bool(self._depth_of("anyio.", "run_sync_in_worker_thread"))
+
+    def borrowers(self) -> list[Any]:
+        """The tasks that have used up the AnyIO limiter which it awaits."""
+        if (depth := self._depth_of("anyio.", "acquire_on_behalf_of")) is None:
+            return []
+        return _pending(self._group_at(depth, "_borrowers"))
+
+    def _group_at(self, depth: int, members: str = "_tasks") -> list[Any]:
+        groups = (attribute(each, members) for each in held_by(self.steps[depth]))
+        return [task for group in groups if type(group) is set for task in list(group)]
+
+    def _depth_of(self, package: str, *functions: str) -> int | None:
+        for depth, frame in enumerate(self.frames[:6]):
+            module = module_of(frame.f_code.co_filename)
+            if module is None:
+                break
+            if frame.f_code.co_name in functions and module.startswith(package):
+                return depth
+        return None
+
+
+def held_by(step: Any) -> list[Any]:
+    held = gc.get_referents(step)
+    return held + gc.get_referents(*(each for each in held if type(each) is CellType))
+
+
+def _pending(candidates: list[Any]) -> list[Any]:
+    futures = {id(each): each for each in candidates if is_a(each, asyncio.Future)}
+    return [each for each in futures.values() if attribute(each, "_state") == "PENDING"]
