@@ -30,6 +30,7 @@ def test_the_wheel_alone_analyses_a_trace_outside_the_checkout(tmp_path):
     pip = (sys.executable, "-m", "pip", "--python", programs / "python")
     install_step(*pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", wheel)
 
+    assert run(programs / "otel-gap", "--version") == f"otel-gap {wheel.name.split('-')[1]}\n"
     export = INCIDENTS / "stock-4s.otlp.jsonl"
     report = json.loads(run(programs / "otel-gap", "analyze", export, "--format", "json"))
     assert [gap["duration_ms"] for gap in report["gaps"]] == [4003.04]
