@@ -18,7 +18,7 @@ test-lowest:
 	$(PYTHON) -m venv .venv/lowest
 	grep -o '"[a-z][a-z0-9-]*>=[^"]*"' pyproject.toml | tr -d '"' | sed 's/>=/==/' > .venv/lowest/constraints.txt
 	.venv/lowest/bin/python -m pip install --quiet -c .venv/lowest/constraints.txt -e ".[dev]"
-	.venv/lowest/bin/pytest -m "not slow"
+	.venv/lowest/bin/pytest -m "not slow" --import-mode=prepend  # kafka-python 2.0.2 breaks the other mode
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
