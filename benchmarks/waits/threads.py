@@ -146,6 +146,16 @@ def blocking_c_call_that_keeps_the_gil(stage):
             time.sleep(0.005)
 
 
+@case("sleep")
+def long_sleep_after_many_calls_beside_a_c_call(stage):
+    with stage.request():
+        with stage.tracer.start_as_current_span("queries"):
+            for _ in range(100):
+                time.sleep(0.001)
+        stage.start(lambda: (time.sleep(0.01), ctypes.PyDLL(None).usleep(int(WAIT * 1e6))))
+        time.sleep(WAIT * 1.2)  # <-
+
+
 @case("cpu")
 def password_hash_among_others(stage):
     for _ in range(3):

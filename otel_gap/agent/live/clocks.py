@@ -26,11 +26,17 @@ class History:
                 later = moment, reading
         return None if later[0] == now else max(0, value - later[1])
 
-    def most_since(self, start: int, value: int) -> int | None:
-        """The same for a count that grows in bursts, which an estimate would spread too thin."""
-        earlier = (reading for moment, reading in reversed(self._readings.copy()) if moment <= start)
-        reading = next(earlier, None)
-        return self.used_since(start, time.time_ns(), value) if reading is None else value - reading
+    def burst_since(self, start: int, value: int) -> int | None:
+        """The same for a count that grows in bursts: up to `start`, it is taken to have kept its pace."""
+        earlier = [each for each in self._readings.copy() if each[0] <= start][-2:]
+        if not earlier:
+            return self.used_since(start, time.time_ns(), value)
+        (first_at, first), (last_at, last) = earlier[0], earlier[-1]
+        span = last_at - first_at
+        return max(0, value - last - (last - first) * min(start - last_at, span) // max(1, span))
+
+    def latest(self) -> int | None:
+        return self._readings[-1][1] if self._readings else None
 
 
 class ThreadClock:

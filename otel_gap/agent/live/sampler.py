@@ -15,7 +15,7 @@ from otel_gap.agent.live.clocks import History, ThreadClock
 from otel_gap.agent.live.gc_timer import GcTimer
 from otel_gap.agent.live.place import Place
 from otel_gap.agent.live.pools import Pools
-from otel_gap.agent.live.schedule import choose, next_look
+from otel_gap.agent.live.schedule import choose, crowd_of, next_look
 from otel_gap.agent.live.snapshot import held_frames
 from otel_gap.agent.live.tracker import Node
 from otel_gap.agent.live.trail import Shares, Trail, merged, scaled
@@ -26,6 +26,7 @@ from otel_gap.agent.stalls.objects import attribute, is_a
 from otel_gap.conventions import Cause
 
 _MOST_CLOCKS = 512
+_MOST_COUNTS = 4  # of wakes in one tick, since each reads a file
 _BUSY_LOOP = 0.15  # of a core
 _LOOP_MODULES = ("asyncio.", "selectors", "uvloop.")
 
@@ -36,6 +37,7 @@ class Look:
     def __init__(self, frames: dict[int, FrameType], spans: dict[int, Node]) -> None:
         self.now = time.time_ns()
         self.pools = Pools()
+        self.crowd = crowd_of(spans, self.now)
         self._spans = spans
         self._crowded: dict[tuple[int, int], bool] = {}
         self._frames = frames
@@ -86,9 +88,15 @@ class Sampler:
     def _note_clocks(self, threads: set[ThreadClock]) -> None:
         now = time.time_ns()
         self.note_process_clock()
+        counts = _MOST_COUNTS
         for thread in threads:
-            if not thread.has_ended and (cpu := kernel.cpu_ns(thread.native_id)) is not None:
-                thread.history.add(now, cpu)
+            if thread.has_ended or (cpu := kernel.cpu_ns(thread.native_id)) is None:
+                continue
+            # A long request's earlier wakes must not pass for waits for the interpreter in its gap.
+            if counts and now > thread.stale_at + self._tick and cpu != thread.history.latest():
+                counts -= 1
+                _count_wakes(thread, now, now)
+            thread.history.add(now, cpu)
 
     def note_process_clock(self) -> None:
         self._process.add(time.time_ns(), self._process_cpu())
@@ -105,7 +113,7 @@ class Sampler:
         if look.now <= trail.until:  # the clock was set back
             return
         place = self._locate(key, node, trail, look)
-        trail.next_look = next_look(since, look.now, was_found=place is not None)
+        trail.next_look = next_look(since, look.now, place is not None, look.crowd)
         if place is None:
             trail.add(look.now, {Cause.UNKNOWN: look.now - trail.until}, ())
         elif place.task is None:
@@ -298,7 +306,7 @@ def _new_trail(node: Node) -> Trail:
 def _count_wakes(thread: ThreadClock, start: int, now: int) -> int | None:
     if (wakes := kernel.wakes_of(thread.native_id)) is None:
         return None
-    count = thread.wakes.most_since(start, wakes)
+    count = thread.wakes.burst_since(start, wakes)
     thread.wakes.add(now, wakes)
     return count
 

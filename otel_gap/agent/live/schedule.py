@@ -7,6 +7,8 @@ from otel_gap.agent.live.tracker import Node
 _MOST_AT_ONCE = 128
 _PATIENCE = 25  # a gap is looked at again after this part of its age
 _LONGEST_PAUSE = 5_000_000_000
+_PAUSE_PER_SPAN = 3_000_000  # in which the watchdog earns about one look
+_YOUNG = 2_000_000_000
 _CLIENT_TICKS = 4  # a client's span seldom gets a child, and without one it has no gap
 
 
@@ -27,9 +29,17 @@ def choose(spans: dict[int, Node], now: int, tick: int) -> list[tuple[int, Node]
     return [(key, node) for key, node in due if node.since <= young or not _is_plain_client(node)]
 
 
-def next_look(since: int, now: int, was_found: bool) -> int:
+def crowd_of(spans: dict[int, Node], now: int) -> int:
+    """The gaps that are young, and so looked at often."""
+    young = now - _YOUNG
+    return sum(node.since > young and not node.running and node.trail is not None for node in spans.values())
+
+
+def next_look(since: int, now: int, was_found: bool, crowd: int) -> int:
+    """In a crowd, looking again must not use up the budget for other gaps' first looks."""
     age = now - since
-    return now + (min(_LONGEST_PAUSE, age // _PATIENCE) if was_found else age // 2)
+    pause = max(age // _PATIENCE, min(age, crowd * _PAUSE_PER_SPAN))
+    return now + (min(_LONGEST_PAUSE, pause) if was_found else age // 2)
 
 
 def _last_look(each: tuple[int, Node]) -> int:

@@ -17,7 +17,7 @@ from otel_gap.agent.live.gc_timer import GcTimer
 from otel_gap.agent.live.metrics import Metrics
 from otel_gap.agent.live.reporter import Gap, Reporter
 from otel_gap.agent.live.sampler import Sampler
-from otel_gap.agent.live.snapshot import release_collections
+from otel_gap.agent.live.snapshot import forget_holds, release_collections
 from otel_gap.agent.live.tracker import Node, Tracker, has_whole_gap
 from otel_gap.agent.live.view import OpenSpan, view_of
 from otel_gap.agent.live.watchdog import Watchdog
@@ -60,6 +60,7 @@ class Session:
         _sessions.discard(self)
         self._stop_watching()
         self._gc_timer.close()
+        release_collections()
         if processors := getattr(self._provider, "_active_span_processor", None):
             # The SDK has no way to remove a processor.
             kept = (each for each in processors._span_processors if each is not self._tracker)
@@ -116,6 +117,7 @@ class Session:
         self._catch_up()
 
     def _do_chores(self) -> None:
+        release_collections()
         self._tracker.forget_dropped()
         if stalls := self._stalls:
             stalls.check()
@@ -163,7 +165,7 @@ class Session:
 
 @guarded
 def _after_fork() -> None:
-    release_collections()
+    forget_holds()
     for session in list(_sessions):
         session.restart_in_child()
 

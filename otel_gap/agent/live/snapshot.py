@@ -8,8 +8,9 @@ from types import FrameType
 
 # Collections are held off by a threshold that is never reached. `gc.disable()` would do as well, but
 # afterwards nobody could tell whether the application had called it too in the meantime.
-_NEVER = 2**31 - 2
-_application_threshold = 700
+# The application's threshold is added to it, in case the application saves that value and sets it later.
+_HELD = range(0x5000_0000, 0x5800_0000)
+_holds: list[None] = []
 
 
 @contextmanager
@@ -19,23 +20,26 @@ def collections_held() -> Iterator[None]:
     On Python 3.11, one that starts inside `sys._current_frames()` can deadlock the process, and one
     that starts inside `frame.f_back` can crash it (cpython#106883).
     """
-    global _application_threshold
-    threshold = gc.get_threshold()[0]
-    if threshold == _NEVER:
-        yield
-        return
-    _application_threshold = threshold
-    gc.set_threshold(_NEVER)
+    _holds.append(None)
+    if 0 <= (threshold := gc.get_threshold()[0]) < len(_HELD):
+        gc.set_threshold(_HELD[threshold])
     try:
         yield
     finally:
+        del _holds[-1:]
         release_collections()
 
 
 def release_collections() -> None:
-    """Ends a hold, unless the application has set a threshold since. A forked child must call this."""
-    if gc.get_threshold()[0] == _NEVER:
-        gc.set_threshold(_application_threshold)
+    """Undoes a hold that has ended, unless the application has set a threshold of its own since."""
+    if not _holds and (threshold := gc.get_threshold()[0]) in _HELD:
+        gc.set_threshold(_HELD.index(threshold))
+
+
+def forget_holds() -> None:
+    """For a forked child, which does not have the thread that would end them."""
+    _holds.clear()
+    release_collections()
 
 
 @contextmanager

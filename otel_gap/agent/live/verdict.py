@@ -22,7 +22,7 @@ class Stretch:
     other_gc: int
     was_held: bool  # the watchdog could not run in it
     was_locked_out: bool = False  # and that was for want of the interpreter
-    wakes: int | None = None  # at least as many as the thread had in it
+    wakes: int | None = None  # about how many the thread had in it
     # What was seen at its end:
     state: State | None = None
     wait: Cause | None = None  # that the stack shows

@@ -10,7 +10,7 @@ from types import FrameType, FunctionType
 from typing import Any, NamedTuple
 
 from otel_gap.agent.stalls.bytecode import Expression, sites_of
-from otel_gap.agent.stalls.objects import attribute, attributes, in_class, is_a, item, local
+from otel_gap.agent.stalls.objects import attribute, in_class, item, local
 
 _DEEPEST = 4  # calls within calls
 _BUILTINS = {"hash": hash, "len": len}  # which pick one of several locks
@@ -56,9 +56,8 @@ def _evaluate(expression: Expression, scope: _Scope) -> Any:
         elif type(shared := in_class(type(value), operand)) is property:
             value = _call(shared.fget, [value], scope.depth)
         else:
-            if shared is not None and not is_a(value, type) and operand not in attributes(value):
-                bound = [value]
-            value = attribute(value, operand)
+            owner, value = value, attribute(value, operand)
+            bound = [owner] if value is shared else []
     return value
 
 

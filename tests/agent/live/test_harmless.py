@@ -13,7 +13,8 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 from opentelemetry.trace import SpanKind
 
 from otel_gap import GapInstrumentor
-from otel_gap.agent.live import metrics, reporter, session, tracker
+from otel_gap.agent.live import metrics, reporter, schedule, session, tracker
+from otel_gap.agent.live.snapshot import collections_held
 from tests.agent.stalls.conftest import serve  # noqa: F401
 from tests.servers import free_port
 from tests.support import ROOT, eventually
@@ -116,6 +117,29 @@ def test_a_span_ended_by_a_finalizer_is_reported_later(service):
     gc.collect()
     eventually(lambda: points(service, "operation"), "the measurement")
     assert [span.name for span in exported(service)] == ["request", "gap unknown"]
+
+
+def test_a_threshold_that_the_application_saved_during_a_look_does_not_end_collections(service):
+    before = gc.get_threshold()
+    with collections_held():
+        saved = gc.get_threshold()
+    gc.set_threshold(50_000)
+    with collections_held():
+        pass
+    gc.set_threshold(*saved)
+    try:
+        eventually(lambda: gc.get_threshold() == before, "the application's threshold", timeout=10)
+    finally:
+        gc.set_threshold(*before)
+
+
+@pytest.mark.parametrize(("crowd", "looks"), [(1, 8), (150, 4)])
+def test_a_gap_in_a_crowd_leaves_looks_for_the_others(crowd, looks):
+    due, taken = 0, 0
+    for now in range(20_000_000, 170_000_000, 20_000_000):
+        if due <= now:
+            due, taken = schedule.next_look(0, now, True, crowd), taken + 1
+    assert taken == looks
 
 
 def test_turning_it_off_leaves_nothing_behind():
