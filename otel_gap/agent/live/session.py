@@ -106,15 +106,19 @@ class Session:
         self._sampler = Sampler(round(self._tick * 1e9), self._gc_timer)
         self._start_watching()
 
-    def _sample(self) -> None:
+    def _sample(self) -> bool:
         if support.threads_are_green():
             warn_once(support.GREEN_THREADS)
             self._stop_watching(wait=False)
-            return
+            return False
         if self._provider is None:
             self._join_provider()
-        self._sampler.sample(self._tracker.open.copy())
+        if spans := self._tracker.open.copy():
+            self._sampler.sample(spans)
+        else:
+            self._sampler.note_process_clock()
         self._catch_up()
+        return bool(spans)
 
     def _do_chores(self) -> None:
         release_collections()

@@ -15,8 +15,9 @@ _CHORES_EVERY, _CHORES_AT_LEAST_EVERY = 0.5, 5.0  # seconds
 
 class Watchdog:
     def __init__(
-        self, tick: float, sampler: Sampler, sample: Callable[[], None], chores: Callable[[], None]
+        self, tick: float, sampler: Sampler, sample: Callable[[], bool], chores: Callable[[], None]
     ) -> None:
+        """`sample` says whether any span is open."""
         self._tick = tick
         self._sampler = sampler
         self._sample = sample
@@ -37,7 +38,8 @@ class Watchdog:
         credit, spent = _SAVED, time.thread_time()
         while not self._is_stopped:
             try:
-                self._sample()
+                # A span must be a tick old to be looked at, so with none open a tick can be skipped.
+                ticks = 1 if self._sample() else 2
                 cost = time.thread_time() - spent
                 if (now := time.monotonic()) >= chores_at:
                     chores_at = now + _CHORES_EVERY
@@ -46,10 +48,10 @@ class Watchdog:
                     chores_at = max(chores_at, now + min(_CHORES_AT_LEAST_EVERY, chores_cost / _SHARE))
             except Exception:
                 report_failure("the watchdog")
-                cost = self._tick * _SHARE
+                ticks, cost = 1, self._tick * _SHARE
             spent = time.thread_time()
             credit = min(_SAVED, credit - cost)
-            pause = min(_CHORES_EVERY, max(self._tick, -credit / _SHARE))
+            pause = min(_CHORES_EVERY, max(ticks * self._tick, -credit / _SHARE))
             credit += pause * _SHARE
             if not self._is_stopped:
                 self._sampler.note_pause(pause)
