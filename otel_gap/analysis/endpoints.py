@@ -67,7 +67,7 @@ def measure_endpoints(
         cause, one_saving = group_rows(finding[own])
         for first, shared in zip(one_saving, members(cause, len(one_saving)), strict=True):
             was = operations.duration[entry[own[shared]]]
-            without = _replaced(ascending, was / NS_PER_MS, (was - saved_ns[own[shared]]) / NS_PER_MS)
+            without = _Replaced(ascending, was / NS_PER_MS, (was - saved_ns[own[shared]]) / NS_PER_MS)
             p50_without, p99_without = percentiles(without)
             gain = Gain(
                 service=service,
@@ -96,9 +96,23 @@ def most_hidden_first(endpoints: list[Endpoint]) -> list[Endpoint]:
     return sorted(endpoints, key=lambda each: (-each.hidden_ms, -each.total_ms, each.service, each.span))
 
 
-def _replaced(ascending: Floats, old: Floats, new: Floats) -> Floats:
-    """The sorted values with some exchanged, without sorting them all again for every finding."""
-    old, new = np.sort(old), np.sort(new)
-    among_equals = np.arange(len(old)) - np.searchsorted(old, old)
-    rest = np.delete(ascending, np.searchsorted(ascending, old) + among_equals)
-    return np.insert(rest, np.searchsorted(rest, new), new)
+class _Replaced:
+    """Sorted values with some exchanged. It finds the few that are asked for, and copies none."""
+
+    def __init__(self, ascending: Floats, old: Floats, new: Floats) -> None:
+        self._ascending, self._new = ascending, np.sort(new)
+        old, order = np.sort(old), np.arange(len(old))
+        gone = np.searchsorted(ascending, old) + order - np.searchsorted(old, old)
+        self._kept_before_gone = gone - order
+        below = np.searchsorted(ascending, self._new)
+        self._places_of_new = below - np.searchsorted(gone, below) + order
+
+    def __len__(self) -> int:
+        return len(self._ascending)
+
+    def __getitem__(self, place: int) -> float:
+        new_before = int(np.searchsorted(self._places_of_new, place))
+        if new_before < len(self._new) and self._places_of_new[new_before] == place:
+            return float(self._new[new_before])
+        kept = place - new_before
+        return float(self._ascending[kept + np.searchsorted(self._kept_before_gone, kept, "right")])

@@ -1,6 +1,7 @@
 """Groups gaps into findings: those of one cause at one site."""
 
 from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -159,7 +160,13 @@ def group_findings(gaps: pa.Table) -> tuple[list[Finding], list[Ints]]:
     return findings, rows_of
 
 
-def percentiles(ascending: Floats | Ints) -> tuple[float, float]:
+class Ascending(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, place: int, /) -> Any: ...
+
+
+def percentiles(ascending: Ascending) -> tuple[float, float]:
     """p50 and p99, interpolated as pandas does."""
     last = len(ascending) - 1
 

@@ -1,5 +1,6 @@
 """The entry point, and the one place where errors become exit codes."""
 
+import gc
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -63,3 +64,5 @@ def main() -> None:
     except InputError as error:
         print(f"otel-gap: {printable(str(error))}", file=sys.stderr)
         sys.exit(BAD_INPUT)
+    finally:
+        gc.freeze()  # spares the interpreter's last collections a walk through everything

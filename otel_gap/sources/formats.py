@@ -1,12 +1,13 @@
 """Knows a source's format by its first bytes, and reads it. Each format's libraries load on first use."""
 
 import codecs
+import os
 import re
 from collections.abc import Iterator
 from functools import partial
 from typing import BinaryIO
 
-from otel_gap.sources import streams, text
+from otel_gap.sources import extents, streams, text, workers
 from otel_gap.sources.limits import NotTraces
 from otel_gap.sources.options import ReadOptions
 from otel_gap.sources.spans import Harvest
@@ -71,4 +72,6 @@ def read_stream(
             return "row", csv_table.read(stream, header, options)
     only = "otlp-json" if wanted == "tempo" else wanted
     decode = partial(text.harvest_block, only=only, in_log=text.is_log(stream.head))
+    if seekable and stream is raw and os.fstat(seekable.fileno()).st_size > workers.WORTHWHILE_BYTES:
+        return "line", pool.map(decode, extents.blocks(seekable, stream))
     return "line", pool.map(decode, text.blocks(stream))

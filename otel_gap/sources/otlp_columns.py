@@ -28,15 +28,20 @@ _OUR_PREFIX = conventions.ATTRIBUTE_PREFIX.encode()
 
 def _mentioning_a_marker(raws: Sequence[Document]) -> set[int]:
     """One search through all the spans' attributes is far quicker than one for each span."""
-    joined = b"".join(raws)
-    found = [
-        np.cumsum(arrays.lengths_of(parts[:-1]) + len(marker))
-        for marker in attributes.MARKERS
-        if len(parts := joined.split(marker)) > 1
-    ]
-    if not found:
+    text = np.frombuffer(b"".join(raws), np.uint8)
+    found = np.concatenate([_places_of(marker, text) for marker in attributes.MARKERS])
+    if not len(found):
         return set()
-    return set(np.searchsorted(np.cumsum(arrays.lengths_of(raws)), np.concatenate(found)).tolist())
+    return set(np.searchsorted(np.cumsum(arrays.lengths_of(raws)), found, "right").tolist())
+
+
+def _places_of(marker: bytes, text: NDArray[np.uint8]) -> NDArray[np.intp]:
+    """Several times as fast as `bytes.find`: two letters, compared in bulk, rule out nearly every place."""
+    span = len(marker) - 1
+    places = np.flatnonzero((text[:-span] == marker[0]) & (text[span:] == marker[-1]))
+    if not len(places):
+        return places
+    return places[(text[places[:, None] + np.arange(span)] == np.frombuffer(marker, np.uint8, span)).all(1)]
 
 
 class Columns:

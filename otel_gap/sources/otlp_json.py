@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from itertools import compress
 from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
+from msgspec.structs import astuple
 
 from otel_gap.sources import attributes, spans
 from otel_gap.sources.attributes import Origin
@@ -157,20 +159,20 @@ class Requests(Gatherer[_Span]):
         return {pair.key: _plain(pair.value) for pair in pairs}
 
     def _add_columns(self, rows: list[_Span]) -> None:
-        raws = [row.attributes for row in rows]
+        columns = zip(*map(astuple, rows), strict=True)  # twice as fast as a comprehension for each
+        traces, ids, parents, _, names, kinds, starts, ends, raws, links, statuses = columns
         self._columns.extend(
-            trace_ids=[row.trace_id for row in rows],
-            span_ids=[row.span_id for row in rows],
-            parent_ids=[row.parent_span_id or "" for row in rows],
-            names=[row.name for row in rows],
-            kinds=[row.kind for row in rows],
-            statuses=[row.status and row.status.code for row in rows],
-            starts=[row.start_time_unix_nano for row in rows],
-            ends=[row.end_time_unix_nano or 0 for row in rows],
+            trace_ids=traces,
+            span_ids=ids,
+            parent_ids=parents if all(parents) else [parent or "" for parent in parents],
+            names=names,
+            kinds=kinds,
+            statuses=[status and status.code for status in statuses],
+            starts=starts,
+            ends=ends if all(ends) else [end or 0 for end in ends],
             links={
-                i: [(link.trace_id, link.span_id) for link in row.links if link.trace_id and link.span_id]
-                for i, row in enumerate(rows)
-                if row.links
+                i: [(link.trace_id, link.span_id) for link in links[i] if link.trace_id and link.span_id]
+                for i in compress(range(len(rows)), links)
             },
             raw_attributes=raws,
             attributes_at=lambda i: self._attributes(raws[i]),

@@ -120,6 +120,13 @@ class _Reading:
             self._advance(len(chunk))
             yield chunk
 
+    def _following(self, file: BinaryIO, before: int, harvests: Iterator[Harvest]) -> Iterator[Harvest]:
+        """A reader that seeks goes past `_counted`."""
+        for harvest in harvests:
+            reached = min(file.tell(), os.fstat(file.fileno()).st_size)
+            self._advance(max(0, before + reached - self._done))
+            yield harvest
+
     def _advance(self, size: int) -> None:
         self._done += size
         self._log.on_progress(self._done, self._total)
@@ -133,7 +140,8 @@ class _Reading:
             stream = Stream(self._counted(file), note)
             if (self._total or 0) > workers.WORTHWHILE_BYTES and stream.head.startswith((b"{", b"\0", b"\n")):
                 self._pool.start()
-            yield formats.read_stream(stream, self._options, self._pool, seekable)
+            unit, harvests = formats.read_stream(stream, self._options, self._pool, seekable)
+            yield unit, self._following(seekable, before, harvests) if seekable else harvests
             if seekable and (unread := os.fstat(file.fileno()).st_size - (self._done - before)) > 0:
                 self._advance(unread)
 

@@ -30,7 +30,7 @@ def is_log(head: bytes) -> bool:
     return b'"start_time"' in head or not has_trace_keys(head)
 
 
-def _next_document(data: bytes, start: int) -> int | None:
+def next_document(data: bytes, start: int) -> int | None:
     """Where the first line after `start` that opens a document begins."""
     while match := _OPENING_LINE.search(data, start):
         start = match.end()
@@ -46,7 +46,7 @@ def blocks(stream: Stream) -> Iterator[bytes]:
     size, inside = 0, False
     for chunk in stream.chunks():
         near_end = max(chunk.rfind(b"\n", 0, -16), 0)
-        cut = _next_document(chunk, near_end) or _next_document(chunk, 0)
+        cut = next_document(chunk, near_end) or next_document(chunk, 0)
         if cut is None and not inside and b"{" not in chunk:
             cut = chunk.rfind(b"\n") + 1 or None
         if size + (cut or len(chunk)) > limits.RECORD_BYTES:
@@ -69,7 +69,7 @@ def harvest_block(block: bytes, only: str | None, in_log: bool) -> Harvest:
     start, line = 0, 1
     while start < len(block):
         line_end = block.find(b"\n", start)
-        end = (line_end >= 0 and _next_document(block, line_end)) or len(block)
+        end = (line_end >= 0 and next_document(block, line_end)) or len(block)
         harvest.place = line
         piece = memoryview(block)[start:end]
         try:

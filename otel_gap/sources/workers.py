@@ -3,6 +3,7 @@
 These are plain subprocesses: `multiprocessing` would import the user's main script again.
 """
 
+import gc
 import os
 import pickle
 import socket
@@ -15,6 +16,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
+from otel_gap.sources.extents import Extent
 from otel_gap.sources.limits import MIB
 from otel_gap.sources.spans import Harvest
 
@@ -49,8 +51,13 @@ def _receive(channel: socket.socket) -> Any:
     return data if is_bytes else pickle.loads(data)
 
 
+def _decoded(decode: Callable[[Any], Harvest], block: object) -> Harvest:
+    return decode(block.read() if isinstance(block, Extent) else block)
+
+
 def serve() -> None:
     """A worker's life. It ends when its parent closes the channel, or dies."""
+    gc.freeze()
     channel = socket.socket(fileno=sys.stdin.fileno())
     with suppress(ConnectionError), ThreadPoolExecutor(1) as receiver, ThreadPoolExecutor(1) as sender:
         _send(channel, "ready")
@@ -62,7 +69,7 @@ def serve() -> None:
                 if callable(message):
                     decode = message
                 else:
-                    sender.submit(_send, channel, decode(message))
+                    sender.submit(_send, channel, _decoded(decode, message))
         finally:
             channel.shutdown(socket.SHUT_RDWR)
 
@@ -129,21 +136,21 @@ class Pool:
             for _ in range(min(cores - 1, _MOST_WORKERS)):
                 self._workers.append(_Worker())
 
-    def map(self, decode: Callable[[Block], Harvest], blocks: Iterable[Block]) -> Iterator[Harvest]:
+    def map(self, decode: Callable[[Block], Harvest], blocks: Iterable[Block | Extent]) -> Iterator[Harvest]:
         """Each block's harvest, in order."""
         waiting: deque[tuple[Future[Harvest], Callable[[], Harvest]]] = deque()
         most_waiting = 2 * _QUEUED * (_MOST_WORKERS + 1)
         for block in blocks:
-            size = len(block) if isinstance(block, bytes) else sum(map(len, block))
+            size = sum(map(len, block)) if isinstance(block, list) else len(block)
             self._bytes += size
             if self._bytes > WORTHWHILE_BYTES:
                 self.start()
             worker = next((worker for worker in self._workers if worker.has_room()), None)
             if worker and MIB < size < _LARGEST_SENT:
-                waiting.append((worker.submit(decode, block), partial(decode, block)))
+                waiting.append((worker.submit(decode, block), partial(_decoded, decode, block)))
             else:
                 done: Future[Harvest] = Future()
-                done.set_result(decode(block))
+                done.set_result(_decoded(decode, block))
                 waiting.append((done, done.result))
             while waiting and (waiting[0][0].done() or len(waiting) > most_waiting):
                 yield _result(*waiting.popleft())
