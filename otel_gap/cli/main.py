@@ -1,6 +1,7 @@
 """The entry point, and the one place where errors become exit codes."""
 
 import gc
+import os
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -58,6 +59,8 @@ def build_app(arguments: list[str]) -> typer.Typer:
 
 
 def main() -> None:
+    if sys.argv[1:2] != ["run"]:  # whose program would inherit it
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads would only spin
     sys.meta_path.insert(0, _WithoutPandas())
     try:
         build_app(sys.argv[1:])(prog_name="otel-gap")

@@ -55,8 +55,9 @@ _BROKER = (
 _MESSAGING_KEYS = frozenset(
     (conventions.MESSAGING_SYSTEM, conventions.KAFKA_BROKER, *_OPERATION, *_DESTINATION, *_PARTITION)
 )
-# Outside the agent's scope, attributes with none of these in their names can be left unread.
-MARKERS = (b"messag", conventions.ATTRIBUTE_PREFIX.encode())
+# Outside the agent's scope, attributes with none of these in their names can be left unread. Each has
+# at least seven bytes.
+MARKERS = (b"messagi", b"message", conventions.ATTRIBUTE_PREFIX.encode())
 
 _KINDS = {
     spelling: kind.value

@@ -24,24 +24,26 @@ Row = TypeVar("Row")
 # Decoded spans are taken apart while they are still in the CPU's cache, which is twice as fast.
 _CHUNK_ROWS = 400
 _OUR_PREFIX = conventions.ATTRIBUTE_PREFIX.encode()
+# Wherever seven bytes lie, four of them are an aligned word. Comparing words is far faster than `find`.
+_MARKER_WORDS = sorted(
+    set(
+        np.frombuffer(
+            b"".join(each[-7:][i : i + 4] for each in attributes.MARKERS for i in range(4)), np.uint32
+        )
+    )
+)
 
 
 def _mentioning_a_marker(raws: Sequence[Document]) -> set[int]:
-    """One search through all the spans' attributes is far quicker than one for each span."""
-    text = np.frombuffer(b"".join(raws), np.uint8)
-    found = np.concatenate([_places_of(marker, text) for marker in attributes.MARKERS])
-    if not len(found):
+    """These, and a few that only seem to. One search through all is far quicker than one for each span."""
+    joined = b"".join(raws)
+    words = np.frombuffer(joined, np.uint32, len(joined) // 4)
+    matches = words == _MARKER_WORDS[0]
+    for word in _MARKER_WORDS[1:]:
+        matches |= words == word
+    if not len(found := matches.nonzero()[0]):
         return set()
-    return set(np.searchsorted(np.cumsum(arrays.lengths_of(raws)), found, "right").tolist())
-
-
-def _places_of(marker: bytes, text: NDArray[np.uint8]) -> NDArray[np.intp]:
-    """Several times as fast as `bytes.find`: two letters, compared in bulk, rule out nearly every place."""
-    span = len(marker) - 1
-    places = np.flatnonzero((text[:-span] == marker[0]) & (text[span:] == marker[-1]))
-    if not len(places):
-        return places
-    return places[(text[places[:, None] + np.arange(span)] == np.frombuffer(marker, np.uint8, span)).all(1)]
+    return set(np.searchsorted(np.cumsum(arrays.lengths_of(raws)), found * 4, "right").tolist())
 
 
 class Columns:

@@ -14,7 +14,7 @@ from otel_gap.sources.streams import Stream
 _OPENING_LINE = re.compile(rb'\n(?<![,\[:]\n)(?<![,\[:]\r\n)(?=[^\n",\]}{]{0,200}\{|[ \t]*\[\s*\{)')
 _OPENING = re.compile(r'(?:\[\s*){0,3}\{\s*["}]')
 _TRACE_KEY = r'"(?:resource_?[sS]pans|batches|trace_?[iI][dD]|span_?[iI][dD]|start_time)"\s*:'
-_PREFIXED_SPAN = re.compile(r'^(.*\S.*)\{\r?\n(.*) {4}"name": ', re.MULTILINE)
+_PREFIXED_SPAN = re.compile(r'^([ \t]{0,80}\S.{0,300})\{\r?\n(.{0,300}) {4}"name": ', re.MULTILINE)
 _UNINDENTED_LINE = re.compile(r"^[^\s\]}]", re.MULTILINE)
 # Looking for what is whole inside a broken document is slow, so it is bounded.
 _LARGEST_SALVAGED = 64 * limits.MIB

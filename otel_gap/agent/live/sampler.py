@@ -287,7 +287,7 @@ class Sampler:
     def _finish_held(self, place: Place, trail: Trail, end: int) -> None:
         """The watchdog has not had its turn yet, so the clocks and this thread's stack must do."""
         cpu = time.thread_time_ns() if kernel.HAS_THREAD_CLOCKS else None
-        calls = stacks.read(outwards(sys._getframe()))
+        calls = self._gc_timer.stack_since(trail.until, place.ident) or stacks.read(outwards(sys._getframe()))
         if place.task is not None and trail.thread is not place.thread:
             trail.add(end, self._held_out(place.thread, trail.until, end, cpu), calls)
             return

@@ -1,5 +1,6 @@
 import gc
 import subprocess
+import sys
 import threading
 import time
 
@@ -7,6 +8,7 @@ import pytest
 
 from benchmarks.waits import CASES
 from benchmarks.waits.stage import names_the_marked_line, spin
+from benchmarks.waits.threads import large_heap
 from otel_gap.agent.live import kernel
 from tests.servers.pythons import python_with
 from tests.support import ROOT
@@ -97,6 +99,18 @@ def test_gc_is_measured_so_a_gap_can_rule_it_out(stage):
     finally:
         gc.enable()
     assert stage.gap().attributes["otel_gap.thread.gc_ms"] == 0
+
+
+def test_a_collection_has_its_line_even_if_the_watchdog_gets_no_turn(stage):
+    heap, interval = large_heap(), sys.getswitchinterval()
+    sys.setswitchinterval(60)
+    try:
+        with stage.request():
+            gc.collect()  # <-
+    finally:
+        sys.setswitchinterval(interval)
+    del heap
+    assert stage.gap().name == "gap gc" and names_the_marked_line(stage.gap())
 
 
 def test_a_blocked_loop_shows_the_stack_of_the_blocker(stage):
