@@ -52,7 +52,7 @@ def summary(ratios):
     return f"{median(ratios):.3f} (quartiles {low:.3f} to {high:.3f}, {len(ratios)} rounds)"
 
 
-def spans(rounds=60, requests=500):
+def spans(rounds=150, requests=100):
     provider = new_provider()
     tracer = provider.get_tracer("benchmark")
     meters = MeterProvider([InMemoryMetricReader()])

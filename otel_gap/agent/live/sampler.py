@@ -130,8 +130,8 @@ class Sampler:
         place = node.place
         if trail.was_current or not place.has_own_stack() or look.is_crowded(place):
             return None
-        current, span = place.current_span(), node.span()
-        is_ours = span is not None and (not current.is_valid or current.trace_id == span.context.trace_id)
+        current, span = place.current_span(), node.span
+        is_ours = not current.is_valid or current.trace_id == span.context.trace_id
         return place if is_ours else None
 
     def _sample_thread(self, thread: ThreadClock, trail: Trail, look: Look, is_shared: bool = False) -> None:

@@ -47,4 +47,4 @@ def _last_look(each: tuple[int, Node]) -> int:
 
 
 def _is_plain_client(node: Node) -> bool:
-    return not node.had_child and getattr(node.span(), "kind", None) is SpanKind.CLIENT
+    return not node.had_child and node.span.kind is SpanKind.CLIENT

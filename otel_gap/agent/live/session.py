@@ -128,13 +128,10 @@ class Session:
 
     def _open_spans(self) -> list[OpenSpan]:
         now, monotonic = time.time_ns(), time.monotonic()
-        views = (view_of(node, now, monotonic) for node in self._tracker.open.copy().values())
-        return [view for view in views if view]
+        return [view_of(node, now, monotonic) for node in self._tracker.open.copy().values()]
 
-    def _on_gap(self, node: Node, span: Any, end: int) -> None:
-        if span is None:
-            return
-        start, ident = node.since, get_ident()
+    def _on_gap(self, node: Node, end: int) -> None:
+        span, start, ident = node.span, node.since, get_ident()
         kafka = node.kafka[1] if node.kafka[0] == start else 0
         if not (node.had_child or has_whole_gap(span) or kafka * 2 >= end - start):
             return

@@ -1,12 +1,12 @@
 """The span processor. Every span of the application passes through it, so it does bookkeeping alone."""
 
+import asyncio
+import sys
 from _thread import get_ident
-from asyncio import _get_running_loop, current_task
 from collections.abc import Callable
 from contextlib import suppress
 from time import time_ns
 from typing import Any
-from weakref import ref
 
 from opentelemetry.sdk.trace import SpanProcessor
 from opentelemetry.trace import SpanKind
@@ -19,7 +19,8 @@ from otel_gap.conventions import CAUSE, SCOPE, Cause
 from otel_gap.span_names import FETCHES
 
 MAX_OPEN = 20_000
-_SPAN_ID = 1  # a span's context is a tuple
+# Empty while no task runs anywhere, which spares threads the question. From Python 3.14 it is not kept.
+_running_tasks: object = asyncio.tasks._current_tasks if sys.version_info < (3, 14) else True  # type: ignore[attr-defined]
 _SERVER, _CONSUMER, _PRODUCER = SpanKind.SERVER, SpanKind.CONSUMER, SpanKind.PRODUCER
 _OPERATION_ATTRIBUTES = ("messaging.operation.type", "messaging.operation.name", "messaging.operation")
 
@@ -27,16 +28,22 @@ _OPERATION_ATTRIBUTES = ("messaging.operation.type", "messaging.operation.name",
 class Node:
     """An open span. It has no `__init__`, whose call would cost as much as all the rest."""
 
-    span: "ref[Any]"  # weak, so that a span that was dropped without being ended can go
+    __slots__ = ("__dict__", "parent", "place", "running", "since", "span")
+
+    span: Any
     place: Place
     since: int  # its start, or its latest child's end
-    parent: "Node | None" = None  # that it covers
-    running = 0  # children
-    had_child = False
+    parent: "Node | None"  # that it covers
+    running: int  # children
+    had_early_child = False  # that ended without moving `since`
     guest: Place | None = None  # the latest other place where a child of it started
     trail: Trail | None = None  # samples of its latest quiet stretch
     kafka: tuple[int, int] = (0, 0)  # a stretch's `since`, and the Kafka waits measured in it
     progress: tuple[int, float] = (0, 0.0)  # `since`, and the same by the monotonic clock
+
+    @property
+    def had_child(self) -> bool:
+        return bool(self.running or self.had_early_child or self.since != self.span.start_time)
 
     def current_place(self, span_id: int) -> Place | None:
         for place in (self.place, self.guest):
@@ -48,14 +55,15 @@ class Node:
 class Tracker(SpanProcessor):
     """It takes no lock: a finalizer may start or end a span between any two of its lines.
 
-    It reads the SDK's private fields, as each public property would cost a call.
+    It reads the SDK's private fields, as each public property would cost a call. Its cost goes by the
+    number of its instructions.
     """
 
     def __init__(
         self,
         min_gap: int,
         tick: int,
-        on_gap: Callable[[Node, Any, int], None],
+        on_gap: Callable[[Node, int], None],
         on_entry_end: Callable[[str, float], None],
         on_shutdown: Callable[[], None],
     ) -> None:
@@ -72,56 +80,57 @@ class Tracker(SpanProcessor):
         self._own = OwnClock()
 
     def forget_dropped(self) -> None:
-        """Spans that the application let go of without ending them."""
+        """Spans that the application let go of without ending them. Weak references would cost more."""
         for key, node in self.open.copy().items():
-            if node.span() is None and self.open.pop(key, None) is node and (parent := node.parent):
+            is_dropped = sys.getrefcount(node.span) <= 2  # the node's, and the argument
+            if is_dropped and self.open.pop(key, None) is node and (parent := node.parent):
                 node.parent = None
                 parent.since = time_ns()
                 parent.running -= 1
+        self._keep_within_limit()
 
     def on_start(self, span: Any, parent_context: object = None) -> None:
         try:
-            scope = span._instrumentation_scope
-            if scope is not None and scope._name == SCOPE:
+            if span._instrumentation_scope._name == SCOPE:
                 return
-            spans = self.open
             node = Node()
-            node.span = ref(span)
+            node.span = span
             node.since = start = span._start_time
-            parent = span._parent and spans.get(span._parent[_SPAN_ID])
-            if parent is None or (span._kind is _CONSUMER and _is_producer(parent)):
+            node.running = 0
+            # A span's context is a tuple, with the span id second.
+            parent = span._parent and self.open.get(span._parent[1])
+            if parent is None or (span._kind is _CONSUMER and parent.span.kind is _PRODUCER):
+                node.parent = None
                 node.place = self._new_place()
             else:
-                place, loop = parent.place, _get_running_loop()
-                if place.ident != get_ident() or place.task is not (loop and current_task(loop)):
-                    place = parent.guest = self._new_place()
-                node.place = place
                 node.parent = parent
-                parent.had_child = True
+                node.place = place = parent.place
+                if place.ident != get_ident() or (_running_tasks and not place.is_here(place.ident)):
+                    node.place = parent.guest = self._new_place()
                 parent.running += 1
                 if start - parent.since >= self._min_gap and parent.running == 1:
-                    self._on_gap(parent, parent.span(), start)
-            spans[span._context[_SPAN_ID]] = node
-            if len(spans) > MAX_OPEN:
-                self._forget_oldest()
+                    self._on_gap(parent, start)
+            self.open[span._context[1]] = node
         except Exception:
             report_failure("noting a span's start")
 
     def on_end(self, span: Any) -> None:
         try:
-            node = self.open.pop(span._context[_SPAN_ID], None)
+            node = self.open.pop(span._context[1], None)
             if node is None:
                 self._note_kafka_wait(span)
                 return
-            end, parent, kind = span._end_time, node.parent, span._kind
-            if parent is not None:
+            end = span._end_time
+            if (parent := node.parent) is not None:
                 node.parent = None  # or a chain of spans, each started under the last, is never freed
                 if end > parent.since:
                     parent.since = end
+                else:
+                    parent.had_early_child = True
                 parent.running -= 1
             if end - node.since >= self._min_gap and not node.running:
-                self._on_gap(node, span, end)
-            if span._parent is None or kind is _SERVER or kind is _CONSUMER:
+                self._on_gap(node, end)
+            if span._parent is None or span._kind is _SERVER or span._kind is _CONSUMER:
                 self._on_entry_end(span._name, (end - span._start_time) / 1e9)
         except Exception:
             report_failure("noting a span's end")
@@ -138,11 +147,14 @@ class Tracker(SpanProcessor):
         clock, now = self._own.clock, time_ns()
         if now > clock.stale_at:
             clock.read_own(now, self._tick)
+            self._keep_within_limit()
         return Place(clock, now)
 
-    def _forget_oldest(self) -> None:
+    def _keep_within_limit(self) -> None:
+        if len(self.open) <= MAX_OPEN:
+            return
         warn_once(f"more than {MAX_OPEN:,} spans are open; the oldest are no longer watched")
-        for key in list(self.open)[: MAX_OPEN // 10]:
+        for key in list(self.open)[: -MAX_OPEN * 9 // 10]:
             with suppress(KeyError):
                 self.open.pop(key).parent = None
 
@@ -152,10 +164,6 @@ class Tracker(SpanProcessor):
             since, waited = node.kafka
             length = max(0, span.end_time - max(span.start_time, node.since))
             node.kafka = node.since, length + (waited if since == node.since else 0)
-
-
-def _is_producer(node: Node) -> bool:
-    return getattr(node.span(), "kind", None) is _PRODUCER
 
 
 def has_whole_gap(span: Any) -> bool:

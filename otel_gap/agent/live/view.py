@@ -21,10 +21,8 @@ class OpenSpan(NamedTuple):
     progressed_at: float  # `time.monotonic()` of its start, or of its latest child's end
 
 
-def view_of(node: Node, now: int, monotonic: float) -> OpenSpan | None:
-    span, since = node.span(), node.since
-    if span is None:
-        return None
+def view_of(node: Node, now: int, monotonic: float) -> OpenSpan:
+    span, since = node.span, node.since
     if node.progress[0] != since:
         # Spans carry the wall clock, which can jump, and a start can be back-dated.
         node.progress = since, monotonic - min(_LONGEST_UNSEEN, max(0, now - since) / 1e9)
