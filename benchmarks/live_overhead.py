@@ -14,6 +14,7 @@ import tempfile
 import threading
 import time
 from contextlib import ExitStack, contextmanager, nullcontext
+from itertools import cycle, islice, permutations
 from pathlib import Path
 from statistics import median, quantiles
 
@@ -78,7 +79,7 @@ def spans(rounds=150, requests=100):
 
 
 def flask_app():
-    """A request with three spans that does next to nothing else. `/on` and `/off` switch the agent."""
+    """Three spans, and next to nothing else. `/off`, `/on` and `/metrics` switch the agent."""
     from flask import Flask
     from opentelemetry.instrumentation.flask import FlaskInstrumentor
 
@@ -94,17 +95,17 @@ def flask_app():
         with tracer.start_as_current_span("price"):
             return {"order": number, "lines": lines, "total": sum(line["price"] for line in lines)}
 
-    @app.get("/<any(on, off):state>")
+    @app.get("/<any(off, on, metrics):state>")
     def switch(state):
         stack.close()
-        if state == "on":
-            stack.enter_context(agent(provider, meters))
+        if state != "off":
+            stack.enter_context(agent(provider, meters if state == "metrics" else None))
         return state
 
     return app
 
 
-def flask(rounds=120, seconds=0.4):
+def flask(rounds=240, seconds=0.2):
     port = free_port()
 
     def get(path):
@@ -114,6 +115,8 @@ def flask(rounds=120, seconds=0.4):
 
     def throughput(state):
         get(f"/{state}")
+        for _ in range(10):  # past the cost of switching
+            get("/orders/7")
         done, started = [], time.perf_counter()
 
         def client():
@@ -134,12 +137,11 @@ def flask(rounds=120, seconds=0.4):
         running(command, Path(folder, "log"), lambda: listening(port)),
     ):
         throughput("on")
-        rates = [
-            {state: throughput(state) for state in (("off", "on"), ("on", "off"))[number % 2]}
-            for number in range(rounds)
-        ]
+        orders = islice(cycle(permutations(("off", "on", "metrics"))), rounds)
+        rates = [{state: throughput(state) for state in order} for order in orders]
     print(f"Flask under gunicorn, plain SDK: {median(each['off'] for each in rates):.0f} requests a second")
-    print("  agent with metrics:", summary([each["on"] / each["off"] for each in rates]))
+    print("  agent:", summary([each["on"] / each["off"] for each in rates]))
+    print("  agent with metrics:", summary([each["metrics"] / each["off"] for each in rates]))
 
 
 def idle(seconds=20):
