@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from otel_gap.errors import InputError
 
 _BUCKETS = 4096
+_BUCKETS_IN_BATCH = 64  # of a file, which is read a batch at a time
 CHUNK_ROWS = 100_000
 PARTITION_ROWS = 130_000  # small enough for the analysis to work in the processor's cache
 MOST_BYTES_IN_MEMORY = 256 * 2**20
@@ -57,22 +58,24 @@ class Spool:
         bounds = np.concatenate([[0], np.cumsum(np.bincount(bucket, minlength=_BUCKETS))])
         self._bytes_in_memory += rows.nbytes
         self._chunks.append(
-            (rows if self._bytes_in_memory <= MOST_BYTES_IN_MEMORY else self._spill(rows), bounds)
+            (rows if self._bytes_in_memory <= MOST_BYTES_IN_MEMORY else self._spill(rows, bounds), bounds)
         )
 
     def partitions(self) -> list[range]:
         """At least one range of buckets, for `read`."""
         bounds = sum((bounds for _, bounds in self._chunks), np.zeros(_BUCKETS + 1, dtype=np.int64))
         shares = np.linspace(0, bounds[-1], -(-bounds[-1] // PARTITION_ROWS) + 1)[1:-1]
-        cuts = sorted({0, _BUCKETS, *np.searchsorted(bounds, shares).tolist()})
+        places = np.searchsorted(bounds, shares)
+        if len(places) < 2 * _BUCKETS // _BUCKETS_IN_BATCH:  # then no batch need be read twice
+            places -= places % _BUCKETS_IN_BATCH
+        cuts = sorted({0, _BUCKETS, *places.tolist()})
         return [range(first, stop) for first, stop in pairwise(cuts)]
 
     def read(self, buckets: range) -> pa.Table:
         pieces = [self._schema.empty_table()]
         for chunk, bounds in self._chunks:
-            first, stop = int(bounds[buckets.start]), int(bounds[buckets.stop])
-            if stop > first:
-                pieces.append(without_unused_labels(_opened(chunk).slice(first, stop - first)))
+            if bounds[buckets.stop] > bounds[buckets.start]:
+                pieces.append(without_unused_labels(_rows_of(chunk, bounds, buckets)))
         return pa.concat_tables(pieces)
 
     def traces(self, trace_ids: Collection[str]) -> pa.Table:
@@ -80,16 +83,19 @@ class Spool:
         wanted = pa.array([trace_id.encode(errors="replace") for trace_id in trace_ids], pa.string())
         pieces = [self._schema.empty_table()]
         for chunk, bounds in self._chunks if buckets else ():
-            near = _opened(chunk).take(np.concatenate([np.arange(bounds[b], bounds[b + 1]) for b in buckets]))
+            rows = _mapped(chunk) if isinstance(chunk, Path) else chunk
+            near = rows.take(np.concatenate([np.arange(bounds[b], bounds[b + 1]) for b in buckets]))
             pieces.append(without_unused_labels(near.filter(pc.is_in(near["trace_id"], wanted))))
         return pa.concat_tables(pieces)
 
-    def _spill(self, rows: pa.Table) -> Path:
+    def _spill(self, rows: pa.Table, bounds: np.ndarray) -> Path:
         try:
             self._folder = self._folder or tempfile.TemporaryDirectory(prefix="otel-gap-")
             path = Path(self._folder.name) / f"{len(self._chunks)}.arrow"
             with pa.ipc.new_file(str(path), rows.schema) as file:
-                file.write_table(rows)
+                (whole,) = rows.to_batches()
+                for first, stop in pairwise(bounds[::_BUCKETS_IN_BATCH].tolist()):
+                    file.write_batch(whole.slice(first, stop - first))
         except OSError as error:
             raise InputError(
                 f"cannot keep the spans in {tempfile.gettempdir()}: {error}; set TMPDIR to a folder with room"
@@ -97,9 +103,19 @@ class Spool:
         return path
 
 
-def _opened(chunk: pa.Table | Path) -> pa.Table:
-    # Mapped, so that only the rows in use are read, and they leave memory with the table.
-    return pa.ipc.open_file(pa.memory_map(str(chunk))).read_all() if isinstance(chunk, Path) else chunk
+def _rows_of(chunk: pa.Table | Path, bounds: np.ndarray, buckets: range) -> pa.Table:
+    first, count = int(bounds[buckets.start]), int(bounds[buckets.stop] - bounds[buckets.start])
+    if not isinstance(chunk, Path):
+        return chunk.slice(first, count)
+    # Read, not mapped: the system maps far more than is touched, and a partition touches every file.
+    batches = range(buckets.start // _BUCKETS_IN_BATCH, (buckets.stop - 1) // _BUCKETS_IN_BATCH + 1)
+    with pa.OSFile(str(chunk)) as file:
+        rows = pa.Table.from_batches(map(pa.ipc.open_file(file).get_batch, batches))
+    return rows.slice(first - int(bounds[batches.start * _BUCKETS_IN_BATCH]), count)
+
+
+def _mapped(path: Path) -> pa.Table:
+    return pa.ipc.open_file(pa.memory_map(str(path))).read_all()
 
 
 def without_unused_labels(rows: pa.Table) -> pa.Table:
