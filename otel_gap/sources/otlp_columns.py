@@ -34,7 +34,7 @@ _MARKER_WORDS = sorted(
 )
 
 
-def _mentioning_a_marker(raws: Sequence[Document]) -> set[int]:
+def mentioning_a_marker(raws: Sequence[Document]) -> set[int]:
     """These, and a few that only seem to. One search through all is far quicker than one for each span."""
     joined = b"".join(raws)
     words = np.frombuffer(joined, np.uint32, len(joined) // 4)
@@ -94,7 +94,7 @@ class Columns:
         if failures := set(filter(attributes.is_error, set(statuses))):
             self._errors += [row for row, status in enumerate(statuses, base) if status in failures]
         self._links.update((base + i, targets) for i, targets in links.items() if targets)
-        for i in _mentioning_a_marker(raw_attributes) | self.ours:
+        for i in mentioning_a_marker(raw_attributes) | self.ours:
             raw, ours = bytes(raw_attributes[i]), i in self.ours
             if not ours and (code := self._plain.get(raw)) is not None:
                 self._messaging_codes[base + i] = code

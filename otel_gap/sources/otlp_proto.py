@@ -13,7 +13,7 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 
 from otel_gap.sources import attributes, limits
 from otel_gap.sources.attributes import Origin
-from otel_gap.sources.otlp_columns import Gatherer
+from otel_gap.sources.otlp_columns import Gatherer, mentioning_a_marker
 from otel_gap.sources.spans import Harvest, Skipped
 from otel_gap.sources.streams import Stream
 
@@ -21,20 +21,24 @@ __all__ = ["decode_request"]
 
 _RESOURCE_SPANS_TAG = b"\x0a"
 _LEGACY_SCOPE_SPANS = 1000  # the field's number while it was `instrumentation_library_spans`
+_MAY_BE_MALFORMED = ("name", "trace_state", "attributes", "events", "status", "resource")
+_UNPARSED = (*_MAY_BE_MALFORMED, "links")  # each list that is touched would become a Python object
 
 
 @cache
-def _request_class() -> Any:
-    """OTLP's own schema, but with what is costly or may be malformed left as bytes."""
+def _class_of(message: str, *as_bytes: str) -> Any:
+    """OTLP's own schema, but with these fields left as bytes."""
     pool = descriptor_pool.DescriptorPool()
     for module in (common_pb2, resource_pb2):
         pool.AddSerializedFile(module.DESCRIPTOR.serialized_pb)
     schema = descriptor_pb2.FileDescriptorProto.FromString(trace_pb2.DESCRIPTOR.serialized_pb)
     messages = {message.name: message for message in schema.message_type}
-    for field in [*messages["Span"].field, *messages["ResourceSpans"].field]:
-        if field.name in ("name", "trace_state", "attributes", "events", "resource"):
+    for field in [*messages["Span"].field, *messages["ScopeSpans"].field, *messages["ResourceSpans"].field]:
+        if field.name in as_bytes:
             field.type = field.TYPE_BYTES
             field.ClearField("type_name")
+            if field.name == "links":
+                field.label = field.LABEL_OPTIONAL  # only to see whether there are any
     messages["ResourceSpans"].ClearField("reserved_range")
     messages["ResourceSpans"].field.add(
         name="legacy_spans",
@@ -44,7 +48,7 @@ def _request_class() -> Any:
         type_name=f".{schema.package}.ScopeSpans",
     )
     pool.AddSerializedFile(schema.SerializeToString())
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName(f"{schema.package}.TracesData"))
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(f"{schema.package}.{message}"))
 
 
 def _plain(value: common_pb2.AnyValue) -> Any:
@@ -76,17 +80,18 @@ class Requests(Gatherer[Any]):
         self._origins: dict[tuple[bytes, str], Origin] = {}
 
     def add(self, document: bytes) -> None:
-        for resource_spans in _request_class().FromString(document).resource_spans:
-            for group in resource_spans.scope_spans or resource_spans.legacy_spans:
-                rows = list(group.spans)
-                # Metrics and logs parse under this schema too, but have nothing where a span has its times.
-                if any(row.start_time_unix_nano or row.end_time_unix_nano for row in rows):
-                    self._append(
-                        self._origin(resource_spans.resource, group.scope.name), self._with_ids(rows)
-                    )
+        parsed, raw = (
+            _class_of("TracesData", *each).FromString(document) for each in (_UNPARSED, ("spans", "resource"))
+        )
+        for (resource, group), (_, raw_group) in zip(_groups(parsed), _groups(raw), strict=True):
+            spans = group.spans[:]
+            # Metrics and logs parse under this schema too, but have nothing where a span has its times.
+            if any(span.start_time_unix_nano or span.end_time_unix_nano for span in spans):
+                rows = list(zip(spans, raw_group.spans[:], strict=True))
+                self._append(self._origin(resource, group.scope.name), self._with_ids(rows))
 
     def _with_ids(self, rows: list[Any]) -> Sequence[Any]:
-        good = [row for row in rows if row.trace_id and row.span_id]
+        good = [row for row in rows if row[0].trace_id and row[0].span_id]
         if len(good) < len(rows):
             self._harvest.skipped.add(self._harvest.place, "a span has no id", len(rows) - len(good))
         return good
@@ -99,24 +104,45 @@ class Requests(Gatherer[Any]):
         return origin
 
     def _add_columns(self, rows: list[Any]) -> None:
-        pairs = [row.attributes[:] for row in rows]
+        spans, raws = [row[0] for row in rows], [row[1] for row in rows]
+        pairs = {i: spans[i].attributes[:] for i in mentioning_a_marker(raws) | self._columns.ours}
+        raw_attributes = [b""] * len(rows)
+        for i, own in pairs.items():
+            raw_attributes[i] = b"".join(own)
         self._columns.extend(
-            trace_ids=[row.trace_id.hex() for row in rows],
-            span_ids=[row.span_id.hex() for row in rows],
-            parent_ids=[row.parent_span_id.hex() for row in rows],
-            names=[row.name for row in rows],
-            kinds=[row.kind for row in rows],
-            statuses=[row.status.code for row in rows],
-            starts=[row.start_time_unix_nano for row in rows],
-            ends=[row.end_time_unix_nano for row in rows],
-            links={
-                i: [(link.trace_id.hex(), link.span_id.hex()) for link in row.links if link.span_id]
-                for i, row in enumerate(rows)
-                if row.links
-            },
-            raw_attributes=list(map(b"".join, pairs)),
-            attributes_at=lambda i: dict(map(self._pairs.__getitem__, pairs[i])),
+            trace_ids=[span.trace_id.hex() for span in spans],
+            span_ids=[span.span_id.hex() for span in spans],
+            parent_ids=[span.parent_span_id.hex() for span in spans],
+            names=[span.name for span in spans],
+            kinds=[span.kind for span in spans],
+            statuses=[span.status and _status_code(span.status) for span in spans],
+            starts=[span.start_time_unix_nano for span in spans],
+            ends=[span.end_time_unix_nano for span in spans],
+            links={i: _links(raws[i]) for i, span in enumerate(spans) if span.links},
+            raw_attributes=raw_attributes,
+            attributes_at=lambda i: dict(map(self._pairs.__getitem__, pairs.get(i, ()))),
         )
+
+
+def _groups(request: Any) -> Iterator[tuple[bytes, Any]]:
+    for resource_spans in request.resource_spans:
+        for group in resource_spans.scope_spans or resource_spans.legacy_spans:
+            yield resource_spans.resource, group
+
+
+def _status_code(raw: bytes) -> int:
+    try:
+        return int(trace_pb2.Status.FromString(raw).code)
+    except DecodeError:  # only an error has a message, and this one is not UTF-8
+        return int(trace_pb2.Status.STATUS_CODE_ERROR)
+
+
+def _links(raw: bytes) -> list[tuple[str, str]]:
+    try:
+        links = _class_of("Span", *_MAY_BE_MALFORMED).FromString(raw).links
+    except DecodeError:
+        return []
+    return [(link.trace_id.hex(), link.span_id.hex()) for link in links if link.span_id]
 
 
 def decode_request(body: bytes, skipped: Skipped | None = None) -> pa.RecordBatch:
