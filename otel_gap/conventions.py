@@ -87,6 +87,8 @@ CODE_LINE = "code.line.number"
 CODE_FUNCTION = "code.function.name"
 CODE_STACKTRACE = "code.stacktrace"
 MESSAGING_SYSTEM = "messaging.system"
+# The names that the operation has had in the semantic conventions, the most telling first.
+MESSAGING_OPERATIONS = ("messaging.operation.type", "messaging.operation", "messaging.operation.name")
 DESTINATION = "messaging.destination.name"
 PARTITION = "messaging.destination.partition.id"
 ERROR_TYPE = "error.type"

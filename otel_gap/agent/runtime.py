@@ -6,6 +6,7 @@ from opentelemetry.metrics import Histogram, Meter
 from opentelemetry.trace import Tracer, TracerProvider
 
 from otel_gap.conventions import BUCKET_EDGES
+from otel_gap.forks import fork_safe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +19,7 @@ class Runtime:
     stall_exempt: tuple[str, ...] = ()  # glob patterns for the names of long-lived spans
 
     def histogram(self, name: str, description: str) -> Histogram:
-        return self.meter.create_histogram(
+        histogram = self.meter.create_histogram(
             name, unit="s", description=description, explicit_bucket_boundaries_advisory=BUCKET_EDGES
         )
+        return fork_safe(histogram)

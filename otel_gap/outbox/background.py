@@ -5,8 +5,8 @@ import threading
 from abc import ABC, abstractmethod
 from contextlib import suppress
 
+from otel_gap.forks import at_fork
 from otel_gap.outbox.failures import Complaints, describe
-from otel_gap.outbox.forks import at_fork
 
 CLOSE_TIMEOUT = 5.0
 

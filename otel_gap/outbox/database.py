@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 
 from otel_gap.errors import InputError
+from otel_gap.forks import at_fork
 from otel_gap.outbox.failures import OutboxError, describe
-from otel_gap.outbox.forks import at_fork
 
 MYSQL = ("mysql", "mariadb")
 # Unless told, MySQL rounds times to seconds and compares text without regard to case.

@@ -9,6 +9,7 @@ from opentelemetry import metrics, trace
 
 from otel_gap import conventions
 from otel_gap.errors import InputError
+from otel_gap.forks import fork_safe
 from otel_gap.outbox import redis_store, sql_store, telemetry
 from otel_gap.outbox.background import CLOSE_TIMEOUT
 from otel_gap.outbox.failures import Complaints, OutboxError, log
@@ -81,6 +82,7 @@ class Outbox:
         self._settled = metrics.get_meter(telemetry.SCOPE).create_counter(
             conventions.OUTBOX_SETTLED, "{message}", "Confirmed messages, by the store they were deleted from"
         )
+        fork_safe(self._settled)
         self._count_settled(0, 0)  # a rate misses the first event of a new series
 
     def send(

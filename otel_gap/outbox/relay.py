@@ -9,6 +9,7 @@ from contextlib import suppress
 from opentelemetry import metrics
 
 from otel_gap import conventions
+from otel_gap.forks import fork_safe
 from otel_gap.outbox import telemetry
 from otel_gap.outbox.failures import Complaints, OutboxError, describe
 from otel_gap.outbox.message import SHARDS, Message, UnreadableEntryError, decode
@@ -72,6 +73,7 @@ class Resender:
         self._retries = metrics.get_meter(telemetry.SCOPE).create_counter(
             conventions.OUTBOX_RETRIES, "{message}", "Attempts to send a message again"
         )
+        fork_safe(self._retries)
         self._retries.add(0)  # a rate misses the first event of a new series
 
     def resend_batch(self, among: Sequence[str] | None = None) -> Counter[str]:

@@ -31,7 +31,6 @@ NO_MESSAGING = Messaging()
 
 # Each list starts with the current name in the semantic conventions.
 _INSTANCE = ("service.instance.id", "k8s.pod.name", "host.name", "hostname", "container.id", "ip")
-_OPERATION = ("messaging.operation.type", "messaging.operation", "messaging.operation.name")
 _DESTINATION = (
     conventions.DESTINATION,
     "messaging.destination",
@@ -53,7 +52,13 @@ _BROKER = (
     "net.peer.ip",
 )
 _MESSAGING_KEYS = frozenset(
-    (conventions.MESSAGING_SYSTEM, conventions.KAFKA_BROKER, *_OPERATION, *_DESTINATION, *_PARTITION)
+    (
+        conventions.MESSAGING_SYSTEM,
+        conventions.KAFKA_BROKER,
+        *conventions.MESSAGING_OPERATIONS,
+        *_DESTINATION,
+        *_PARTITION,
+    )
 )
 # Outside the agent's scope, attributes with none of these in their names can be left unread. Each has
 # at least seven bytes.
@@ -98,7 +103,7 @@ def messaging_of(attributes: Attributes) -> Messaging:
     system = first(attributes, conventions.MESSAGING_SYSTEM)
     return Messaging(
         system and system.lower(),
-        first(attributes, *_OPERATION),
+        first(attributes, *conventions.MESSAGING_OPERATIONS),
         first(attributes, *_DESTINATION),
         first(attributes, *_PARTITION),
         first(attributes, *_BROKER),

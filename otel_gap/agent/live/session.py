@@ -24,15 +24,15 @@ from otel_gap.agent.live.watchdog import Watchdog
 from otel_gap.agent.runtime import Runtime
 from otel_gap.agent.stalls.watch import StallWatch
 
-_SHORTEST_TICK, _LONGEST_TICK = 0.002, 0.1
+_SHORTEST_TICK, _LONGEST_TICK = 2_000_000, 100_000_000  # nanoseconds
 _sessions: "WeakSet[Session]" = WeakSet()
 
 
 class Session:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._tick = min(_LONGEST_TICK, max(_SHORTEST_TICK, runtime.min_gap / 5))
-        self._min_gap = max(1, round(runtime.min_gap * 1e9))
+        min_gap = max(1, round(runtime.min_gap * 1e9))
+        self._tick = min(_LONGEST_TICK, max(_SHORTEST_TICK, min_gap // 5))
         self._provider: Any = None
         self._watchdog: Watchdog | None = None
         self._stalls: StallWatch | None = None
@@ -42,16 +42,15 @@ class Session:
             return
         self._is_closed = False
         self._gc_timer = GcTimer()
-        self._sampler = Sampler(round(self._tick * 1e9), self._gc_timer)
+        self._sampler = Sampler(self._tick, self._gc_timer)
         self._metrics = Metrics(runtime)
         self._reporter = Reporter(runtime.tracer, self._metrics)
         self._postponed: deque[Callable[[], None]] = deque(maxlen=1000)
-        self._tracker = Tracker(
-            self._min_gap, round(self._tick * 1e9), self._on_gap, self._on_entry_end, self.close
-        )
+        self._tracker = Tracker(min_gap, self._tick, self._on_gap, self._on_entry_end, self.close)
         _sessions.add(self)
         self._join_provider()
-        self._start_watching()
+        if not self._is_closed:
+            self._start_watching()
 
     def close(self) -> None:
         if self._is_closed:
@@ -89,7 +88,7 @@ class Session:
             self._runtime, open_spans=self._open_spans, record_operation=self._on_entry_end
         )
         self._sampler.note_process_clock()
-        self._watchdog = Watchdog(self._tick, self._sampler, self._sample, self._do_chores)
+        self._watchdog = Watchdog(self._tick / 1e9, self._sampler, self._sample, self._do_chores)
 
     def _stop_watching(self, wait: bool = True) -> None:
         if self._watchdog:
@@ -103,7 +102,7 @@ class Session:
         self._tracker.forget_all()
         self._postponed.clear()
         self._gc_timer.collector = None
-        self._sampler = Sampler(round(self._tick * 1e9), self._gc_timer)
+        self._sampler = Sampler(self._tick, self._gc_timer)
         self._start_watching()
 
     def _sample(self) -> bool:

@@ -15,14 +15,13 @@ from otel_gap.agent.guard import report_failure, warn_once
 from otel_gap.agent.live.clocks import OwnClock
 from otel_gap.agent.live.place import Place
 from otel_gap.agent.live.trail import Trail
-from otel_gap.conventions import CAUSE, SCOPE, Cause
+from otel_gap.conventions import CAUSE, MESSAGING_OPERATIONS, SCOPE, Cause
 from otel_gap.span_names import FETCHES
 
 MAX_OPEN = 20_000
 # Empty while no task runs anywhere, which spares threads the question. From Python 3.14 it is not kept.
 _running_tasks: object = asyncio.tasks._current_tasks if sys.version_info < (3, 14) else True  # type: ignore[attr-defined]
 _SERVER, _CONSUMER, _PRODUCER = SpanKind.SERVER, SpanKind.CONSUMER, SpanKind.PRODUCER
-_OPERATION_ATTRIBUTES = ("messaging.operation.type", "messaging.operation.name", "messaging.operation")
 
 
 class Node:
@@ -170,5 +169,5 @@ def has_whole_gap(span: Any) -> bool:
     """Whether this span should have had children. Any other reports its own time."""
     if span.kind is not _CONSUMER:
         return span.kind is _SERVER
-    words = (span.name, *(span.attributes.get(key, "") for key in _OPERATION_ATTRIBUTES))
+    words = (span.name, *(span.attributes.get(key, "") for key in MESSAGING_OPERATIONS))
     return not any(FETCHES.search(str(each)) for each in words)

@@ -8,6 +8,7 @@ import time
 import weakref
 
 import pytest
+from opentelemetry import trace
 from opentelemetry.sdk.trace import ConcurrentMultiSpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 from opentelemetry.trace import SpanKind
@@ -162,6 +163,15 @@ def test_it_stays_off_with_one_warning_where_it_cannot_be_safe(reason, caplog, m
     finally:
         GapInstrumentor().uninstrument()
     assert [reason in record.message for record in caplog.records] == [True]
+
+
+def test_a_concurrent_processor_behind_a_proxy_leaves_no_watchdog(monkeypatch):
+    provider = TracerProvider(shutdown_on_exit=False, active_span_processor=ConcurrentMultiSpanProcessor())
+    monkeypatch.setattr(trace, "get_tracer_provider", lambda: provider)
+    before = set(threading.enumerate())
+    GapInstrumentor().instrument(tracer_provider=trace.ProxyTracerProvider(), detect="all")
+    GapInstrumentor().uninstrument()
+    assert set(threading.enumerate()) <= before
 
 
 def test_exit_in_mid_gap_with_a_dead_exporter_is_clean():
