@@ -17,6 +17,7 @@ from otel_gap.agent.live.gc_timer import GcTimer
 from otel_gap.agent.live.metrics import Metrics
 from otel_gap.agent.live.reporter import Gap, Reporter
 from otel_gap.agent.live.sampler import Sampler
+from otel_gap.agent.live.schedule import have_just_begun
 from otel_gap.agent.live.snapshot import forget_holds, release_collections
 from otel_gap.agent.live.tracker import Node, Tracker, has_whole_gap
 from otel_gap.agent.live.view import OpenSpan, view_of
@@ -112,12 +113,14 @@ class Session:
             return False
         if self._provider is None:
             self._join_provider()
-        if spans := self._tracker.open.copy():
+        spans = self._tracker.open.copy()
+        if is_needed := bool(spans) and not have_just_begun(spans, time.time_ns(), self._tick):
             self._sampler.sample(spans)
         else:
             self._sampler.note_process_clock()
-        self._catch_up()
-        return bool(spans)
+        while self._postponed:
+            self._postponed.popleft()()
+        return is_needed
 
     def _do_chores(self) -> None:
         release_collections()
@@ -157,10 +160,6 @@ class Session:
             self._postponed.append(partial(self._metrics.record_operation, name, seconds))
         else:
             self._metrics.record_operation(name, seconds)
-
-    def _catch_up(self) -> None:
-        while self._postponed:
-            self._postponed.popleft()()
 
 
 @guarded

@@ -21,6 +21,7 @@ from otel_gap.span_names import FETCHES
 MAX_OPEN = 20_000
 # Empty while no task runs anywhere, which spares threads the question. From Python 3.14 it is not kept.
 _running_tasks: object = asyncio.tasks._current_tasks if sys.version_info < (3, 14) else True  # type: ignore[attr-defined]
+_LEAF = False  # a zero that can be told from a count
 _SERVER, _CONSUMER, _PRODUCER = SpanKind.SERVER, SpanKind.CONSUMER, SpanKind.PRODUCER
 
 
@@ -33,7 +34,7 @@ class Node:
     place: Place
     since: int  # its start, or its latest child's end
     parent: "Node | None"  # that it covers
-    running: int  # children
+    running: int  # children; `_LEAF` until a span of any kind has been under it
     had_early_child = False  # that ended without moving `since`
     guest: Place | None = None  # the latest other place where a child of it started
     trail: Trail | None = None  # samples of its latest quiet stretch
@@ -95,7 +96,7 @@ class Tracker(SpanProcessor):
             node = Node()
             node.span = span
             node.since = start = span._start_time
-            node.running = 0
+            node.running = _LEAF
             # A span's context is a tuple, with the span id second.
             parent = span._parent and self.open.get(span._parent[1])
             if parent is None or (span._kind is _CONSUMER and parent.span.kind is _PRODUCER):
@@ -127,6 +128,8 @@ class Tracker(SpanProcessor):
                 else:
                     parent.had_early_child = True
                 parent.running -= 1
+                if node.running is _LEAF and span._kind is not _SERVER and span._kind is not _CONSUMER:
+                    return
             if end - node.since >= self._min_gap and not node.running:
                 self._on_gap(node, end)
             if span._parent is None or span._kind is _SERVER or span._kind is _CONSUMER:
@@ -134,7 +137,7 @@ class Tracker(SpanProcessor):
         except Exception:
             report_failure("noting a span's end")
 
-    _on_ending = staticmethod(id)  # type: ignore[assignment]  # the cheapest way to do nothing
+    _on_ending = staticmethod(callable)  # type: ignore[assignment]  # the cheapest way to do nothing
 
     def shutdown(self) -> None:
         self._on_shutdown()
@@ -160,6 +163,7 @@ class Tracker(SpanProcessor):
     def _note_kafka_wait(self, span: Any) -> None:
         node = span.parent and self.open.get(span.parent.span_id)
         if node is not None and not node.running and span.attributes.get(CAUSE) == Cause.KAFKA_WAIT:
+            node.running += 0  # no longer a leaf
             since, waited = node.kafka
             length = max(0, span.end_time - max(span.start_time, node.since))
             node.kafka = node.since, length + (waited if since == node.since else 0)

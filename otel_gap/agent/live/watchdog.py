@@ -17,7 +17,7 @@ class Watchdog:
     def __init__(
         self, tick: float, sampler: Sampler, sample: Callable[[], bool], chores: Callable[[], None]
     ) -> None:
-        """`sample` says whether any span is open."""
+        """`sample` says whether any span may be due for a look by the next tick."""
         self._tick = tick
         self._sampler = sampler
         self._sample = sample
@@ -38,7 +38,6 @@ class Watchdog:
         credit, spent = _SAVED, time.thread_time()
         while not self._is_stopped:
             try:
-                # A span must be a tick old to be looked at, so with none open a tick can be skipped.
                 ticks = 1 if self._sample() else 2
                 cost = time.thread_time() - spent
                 if (now := time.monotonic()) >= chores_at:
