@@ -55,6 +55,18 @@ _BY_CAUSE = {
     ),
 }
 
+# Where the usual step is to turn on live gaps, and they were on.
+_IF_WATCHED = {
+    Cause.MESSAGING_WAIT: (
+        "Look for a call after the send that waits for the broker's confirmation, and confirm in a "
+        "callback instead. If there is none, read what the agent saw in its `gap` span."
+    ),
+    Cause.UNKNOWN: (
+        "The agent watched this gap, but no one cause took half of it. Read what it saw in its `gap` span, "
+        "and add spans around the code that runs here."
+    ),
+}
+
 _BY_PHASE: dict[str | None, str] = {
     Phase.METADATA: "Check that the topic exists and the brokers answer, and fetch its metadata at start-up.",
     Phase.BUFFER: "The producer's buffer was full: raise buffer_memory, or send more slowly.",
@@ -66,7 +78,9 @@ _BY_PHASE: dict[str | None, str] = {
 }
 
 
-def advise(cause: Cause, phase: str | None = None) -> str:
+def advise(cause: Cause, phase: str | None = None, *, watched: bool = False) -> str:
+    if watched and cause in _IF_WATCHED:
+        return _IF_WATCHED[cause]
     if cause == Cause.KAFKA_WAIT and phase in _BY_PHASE:
         # Dropping get() does not help a send() that blocks by itself.
         blocks_send = phase in (Phase.METADATA, Phase.BUFFER)

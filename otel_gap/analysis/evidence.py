@@ -27,6 +27,7 @@ class Testimony:
     explained_ns: Ints  # by the cause that explains most, even if that is less than half
     witness: Ints  # the span that says most about that cause, or -1
     saw_kafka_wait: Bools
+    watched: Bools  # a `gap` span lies in it, so live gaps were on
     phases_ms: dict[Phase, Floats]
 
 
@@ -102,6 +103,7 @@ class Evidence:
             explained_ns=explained,
             witness=witness,
             saw_kafka_wait=flagged(size, stretch[self.cause[item] == CAUSES.index(Cause.KAFKA_WAIT)]),
+            watched=flagged(size, stretch[forest.named(conventions.GAP_SPAN)[self.rows[item]]]),
             phases_ms=_sum_phases(take(self.details, item[pairs]), share, stretch[pairs], size),
         )
 
@@ -129,4 +131,5 @@ def evidence_columns(forest: Forest, testimony: Testimony) -> dict[str, pa.Array
         "code_line": nullable(line).cast(pa.int64()),
         "code_function": detail(details, conventions.CODE_FUNCTION),
         "stacktrace": detail(details, conventions.CODE_STACKTRACE).dictionary_encode(),
+        "watched": pa.array(testimony.watched),
     }

@@ -118,7 +118,7 @@ def group_findings(gaps: pa.Table) -> tuple[list[Finding], list[Ints]]:
         phase: name for phase, name in PHASE_COLUMNS.items() if gaps[name].null_count < len(gaps)
     }
     paused, duration_ns = to_numpy(gaps["process_pause"].cast(pa.int8()), -1), to_numpy(gaps["duration_ns"])
-    trace_ids = to_numpy(gaps["trace_id"])
+    trace_ids, watched = to_numpy(gaps["trace_id"]), to_numpy(gaps["watched"], False)
 
     findings = []
     for rows in rows_of:
@@ -154,7 +154,7 @@ def group_findings(gaps: pa.Table) -> tuple[list[Finding], list[Ints]]:
                 not_paused=int((paused[rows] == 0).sum()),
                 examples=list(dict.fromkeys(trace_ids[rows[:1000]]))[:_EXAMPLES],
                 typical=trace_ids[rows[len(rows) // 2]],
-                advice=advise(cause, phase),
+                advice=advise(cause, phase, watched=bool(watched[worst])),
             )
         )
     return findings, rows_of

@@ -16,7 +16,7 @@ from otel_gap.span_table import LABEL
 _POSITIONS = [Position.BETWEEN, Position.LEADING, Position.TRAILING, Position.WHOLE]
 
 # Columns that later steps need and users do not.
-INTERNAL = ("duration_ns", "clock_shift_ns", "witness", "peer_instance", "peer_version")
+INTERNAL = ("duration_ns", "clock_shift_ns", "witness", "watched", "peer_instance", "peer_version")
 
 
 def uncovered_table(

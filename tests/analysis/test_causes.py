@@ -2,7 +2,7 @@ import pytest
 
 from otel_gap.analysis.advice import advise
 from otel_gap.conventions import Cause
-from tests.analysis.builders import client, consumer, evidence, gaps_of, send, server, span
+from tests.analysis.builders import client, consumer, evidence, gaps_of, result_of, send, server, span, trace
 
 JAVA_AGENT = "io.opentelemetry.kafka-clients-0.11"
 
@@ -104,3 +104,18 @@ def test_every_cause_has_its_own_advice():
 def test_kafka_advice_follows_the_phase():
     assert "quota" in advise(Cause.KAFKA_WAIT, "throttle")
     assert "outbox" in advise(Cause.KAFKA_WAIT, "in-flight")
+
+
+@pytest.mark.parametrize(
+    ("children", "step"),
+    [
+        pytest.param([], "--gap_detect all", id="no agent"),
+        pytest.param([evidence("kafka-wait", 0, 5)], "--gap_detect all", id="only Kafka is watched"),
+        pytest.param([evidence("unknown", 0, 1000)], "`gap` span", id="the agent could not tell"),
+        pytest.param([evidence("cpu", 0, 300), evidence("io", 300, 600)], "`gap` span", id="no half"),
+    ],
+)
+def test_the_agent_is_advised_only_where_it_did_not_watch(children, step):
+    [finding] = result_of(trace(server("GET /", 0, 1000, *children))).findings
+    assert finding.cause == "unknown"
+    assert [each for each in ("--gap_detect all", "`gap` span") if each in finding.advice] == [step]
