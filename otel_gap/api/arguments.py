@@ -1,6 +1,6 @@
 """The arguments of `analyze` as people give them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -14,7 +14,16 @@ Names = str | Sequence[str] | None
 def several(value: Any) -> list[Any]:
     if value is None:
         return []
-    return list(value) if isinstance(value, Iterator | list | tuple | set) else [value]
+    is_column = getattr(value, "ndim", None) == 1  # a Series or an array
+    return list(value) if is_column or isinstance(value, Iterator | list | tuple | Set) else [value]
+
+
+def _patterns(option: str, value: Names) -> list[str]:
+    patterns = several(value)
+    for pattern in patterns:
+        if not isinstance(pattern, str):
+            raise InputError(f"{option} takes text or a list of texts, not {type(pattern).__name__}")
+    return patterns
 
 
 def selection_of(
@@ -36,9 +45,9 @@ def selection_of(
         raise InputError(f"--since ({since}) must be earlier than --until ({until})")
     return Selection(
         min_gap_ns=round(seconds * 1e9),
-        services=several(service),
-        spans=several(span),
+        services=_patterns("service", service),
+        spans=_patterns("span", span),
         since_ns=since_ns,
         until_ns=until_ns,
-        ignore=several(ignore),
+        ignore=_patterns("ignore", ignore),
     )
