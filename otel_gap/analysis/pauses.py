@@ -12,7 +12,8 @@ from otel_gap.conventions import Basis, Cause, Position
 
 Process = tuple[str | None, str | None]  # service and instance
 
-_STOPS_A_PROCESS = (Cause.GC, Cause.GIL, Cause.EVENT_LOOP, Cause.CPU)
+_STOPS_A_PROCESS = (Cause.GC, Cause.GIL, Cause.EVENT_LOOP)
+_FEWEST_TRACES = 3  # without the agent's word: any two like requests that arrive together are in step
 _SLACK = 0.1  # of a gap's length, at either end: requests do not all reach a pause at once
 _NEIGHBOURS = 16
 
@@ -35,9 +36,14 @@ def find_pauses(gaps: pa.Table, activity: Mapping[Process, list[Ints]]) -> tuple
     end, slack = start + duration, (duration * _SLACK).astype(np.int64)
     trace_ids = to_numpy(gaps["trace_id"])
     in_process = ~Labels.of(gaps["position"]).where(Position.HANDOFF.__eq__)
-    seen_waiting = Labels.of(gaps["basis"]).where(
-        lambda basis: basis in (Basis.MEASURED, Basis.SAMPLED)
-    ) & ~Labels.of(gaps["cause"]).where(_STOPS_A_PROCESS.__contains__)
+    cause, basis = Labels.of(gaps["cause"]), Labels.of(gaps["basis"])
+    seen, inferred = (
+        basis.where((Basis.MEASURED, Basis.SAMPLED).__contains__),
+        basis.where(Basis.INFERRED.__eq__),
+    )
+    seen_stopped = cause.where(_STOPS_A_PROCESS.__contains__)
+    # A long C call stops the other threads, and counts as `cpu` on its own.
+    seen_waiting = seen & ~seen_stopped & ~cause.where(Cause.CPU.__eq__)
 
     ran, paused, pauses = np.zeros(len(gaps), dtype=bool), np.zeros(len(gaps), dtype=bool), []
     process, one_gap = group_rows(service.codes, instance.codes)
@@ -50,19 +56,22 @@ def find_pauses(gaps: pa.Table, activity: Mapping[Process, list[Ints]]) -> tuple
         quiet = rows[~ran[rows] & ~seen_waiting[rows]]
         for together in _in_step(quiet[np.argsort(start[quiet], kind="stable")], start, end, slack):
             traces = list(dict.fromkeys(trace_ids[together]))
-            if len(traces) > 1:
-                paused[together] = True
-                opens = int(start[together].max())
-                pauses.append(
-                    Pause(
-                        service=service[first],
-                        instance=instance[first],
-                        start_ns=opens,
-                        duration_ms=(int(end[together].min()) - opens) / NS_PER_MS,
-                        traces=len(traces),
-                        examples=traces[:3],
-                    )
+            if len(traces) < (2 if seen_stopped[together].any() else _FEWEST_TRACES):
+                continue
+            if inferred[together].all() and np.ptp(cause.codes[together]) == 0:
+                continue  # one slow ack, or one slow peer, holds them all up
+            paused[together] = True
+            opens = int(start[together].max())
+            pauses.append(
+                Pause(
+                    service=service[first],
+                    instance=instance[first],
+                    start_ns=opens,
+                    duration_ms=(int(end[together].min()) - opens) / NS_PER_MS,
+                    traces=len(traces),
+                    examples=traces[:3],
                 )
+            )
     return pa.array(paused, mask=~(paused | ran)), earliest_first(pauses)
 
 

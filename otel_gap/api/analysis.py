@@ -173,4 +173,7 @@ def _record_frame(kind: Any, records: Sequence[Any]) -> "pd.DataFrame":
     import pandas as pd
 
     columns = [field.name for field in dataclasses.fields(kind)]
-    return pd.DataFrame([dataclasses.asdict(record) for record in records], columns=columns)
+    frame = pd.DataFrame([dataclasses.asdict(record) for record in records], columns=columns)
+    if "end_ns" in columns:  # a null would turn it into floats
+        frame["end_ns"] = pd.array([record.end_ns for record in records], dtype="Int64")
+    return frame

@@ -154,7 +154,7 @@ def pause_verdict(finding: Finding) -> str | None:
             f"not a process-wide pause in {finding.not_paused:,} of {finding.count:,}: the process ran on"
         )
     if not verdicts and finding.cause == Cause.UNKNOWN:
-        return "no other trace paused with it, but none ran either, so GC is not ruled out"
+        return "the export does not show whether the process ran on, so GC is not ruled out"
     return "; ".join(verdicts) or None
 
 
@@ -177,10 +177,9 @@ def _process(service: str | None, instance: str | None) -> str:
 
 def stall_sentence(stall: Stall) -> str:
     process = _process(stall.service, stall.instance)
-    return (
-        f"{stall.kind or 'stall'} in {process} at {format_time(stall.start_ns)}: "
-        f'{counted(stall.blocked, "thread")} behind "{stall.root}"'
-    )
+    root = f'"{stall.root}"' if stall.root else "a thread"
+    facts = f"{counted(stall.blocked, 'thread')} behind {root}" if stall.blocked else f"{root} is stuck"
+    return f"{stall.kind or 'stall'} in {process} at {format_time(stall.start_ns)}: {facts}"
 
 
 def cliff_sentence(cliff: Cliff) -> str:

@@ -1,3 +1,4 @@
+from otel_gap.report.text import render_text
 from tests.analysis.builders import result_of, send, span, trace
 
 
@@ -40,3 +41,8 @@ def test_failed_deliveries_are_counted_by_topic_and_error():
         2,
         900,
     )
+
+
+def test_a_stall_that_names_no_root_and_blocks_nobody_reads_as_such():
+    text = render_text(result_of(trace(span("stall", 0, 30_000, details={"otel_gap.stall.kind": "blocked"}))))
+    assert "UTC: a thread is stuck" in text

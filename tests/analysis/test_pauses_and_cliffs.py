@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from tests.analysis.builders import evidence, ns, result_of, server, span, trace
+import otel_gap
+from tests.analysis.builders import evidence, ns, result_of, server, span, table, trace, waiting_request
 
 MINUTE = 60_000
 
@@ -34,20 +35,30 @@ class TestPauses:
 
     def test_another_instances_work_does_not_speak_for_this_one(self):
         busy = trace(server("GET /health", 1400, 1401, instance="pod-2"))
-        assert verdicts(interrupted(1000, 1800), interrupted(1001, 1801), busy) == [True, True]
+        assert verdicts(*(interrupted(1000 + n, 1800) for n in range(3)), busy) == [True] * 3
+
+    def test_two_gaps_in_step_tell_nothing(self):
+        assert verdicts(interrupted(1000, 1800), interrupted(1001, 1801)) == [None, None]
+
+    def test_two_are_enough_if_the_agent_saw_what_stops_a_process(self):
+        collected = interrupted(1000, 1800, evidence("gc", 1000, 1800))
+        assert verdicts(collected, interrupted(1001, 1801)) == [True, True]
+
+    def test_requests_that_all_wait_for_one_ack_tell_nothing(self):
+        assert verdicts(*(waiting_request(800, at=n) for n in range(5))) == [None] * 5
 
     def test_gaps_that_only_close_together_are_not(self):
         assert True not in verdicts(interrupted(1000, 3000), interrupted(1600, 3000), interrupted(2400, 3000))
 
     def test_gaps_in_different_processes_tell_nothing(self):
-        assert verdicts(interrupted(1000, 1800), interrupted(1000, 1800, instance="pod-2")) == [None, None]
+        assert verdicts(*(interrupted(1000, 1800, instance=pod) for pod in "abc")) == [None] * 3
 
     def test_gaps_of_one_trace_tell_nothing(self):
-        branches = [span(name, 0, 900, span("a", 0, 5)) for name in "xy"]
-        assert verdicts(trace(server("GET /", 0, 900, *branches))) == [None, None]
+        branches = [span(name, 0, 900, span("a", 0, 5)) for name in "xyz"]
+        assert verdicts(trace(server("GET /", 0, 900, *branches))) == [None] * 3
 
     def test_requests_that_were_seen_to_sleep_did_not_pause(self):
-        assert True not in verdicts(*(interrupted(1000, 1800, evidence("sleep", 1000, 1800)) for _ in "ab"))
+        assert True not in verdicts(*(interrupted(1000, 1800, evidence("sleep", 1000, 1800)) for _ in "abc"))
 
 
 def traffic(*periods, name="index", seed=1):
@@ -71,6 +82,11 @@ class TestCliffs:
     def test_a_recovery_is_reported(self):
         [cliff] = result_of(traffic((3, 600, 8), (2, 3, 8), (3, 600, 8))).cliffs
         assert cliff.end_ns == pytest.approx(ns(5 * MINUTE), abs=2e9)
+
+    def test_the_dataframe_keeps_a_recoverys_nanoseconds_beside_a_cliff_that_has_none(self):
+        rows = traffic((3, 600, 8), (2, 3, 8), (3, 600, 8)), traffic((5, 600, 8), name="stopped")
+        ends = otel_gap.analyze(table(*rows)).cliffs.end_ns.dropna().tolist()
+        assert ends == [cliff.end_ns for cliff in result_of(*rows).cliffs if cliff.end_ns]
 
     def test_a_full_stop_shows_while_the_export_goes_on(self):
         [cliff] = result_of(traffic((3, 600, 8)), traffic((6, 60, 1), name="health")).cliffs

@@ -32,14 +32,14 @@ def test_latency_is_that_of_the_first_finding_that_has_both():
 def test_gc_is_ruled_in_or_out_only_on_evidence():
     analysis = analysis_of(
         trace(server("collected", 0, 900, evidence("gc", 0, 900))),
-        *(trace(server("paused", 0, 400), at=10_000) for _ in range(2)),
+        *(trace(server("paused", 0, 280), at=10_000) for _ in range(3)),
         trace(server("alone", 0, 700), at=20_000),
         trace(server("beside other work", 0, 600), at=30_000),
         trace(span("other work", 0, 1), at=30_300),
     )
     assert values(analysis.plot_gc(), "row", "verdict", "gaps") == {
         (0, "GC, timed", 1),
-        (1, "process paused", 2),
+        (1, "process paused", 3),
         (2, "no evidence", 1),
         (3, "not GC", 1),
     }
