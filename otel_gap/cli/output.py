@@ -1,5 +1,6 @@
 """Results go to standard output or a file; warnings go to standard error."""
 
+import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,9 +11,7 @@ from otel_gap.report.terminal import printable
 
 def write_result(text: str, path: Path | None = None) -> None:
     if path is None:
-        encoding = sys.stdout.encoding
-        sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
-        sys.stdout.flush()
+        _write_standard_output(text)
         return
     try:
         path.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
@@ -20,9 +19,22 @@ def write_result(text: str, path: Path | None = None) -> None:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
+def _write_standard_output(text: str) -> None:
+    encoding = sys.stdout.encoding
+    try:
+        sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
+        # A reader such as `head` may leave early. Typer would exit with 1, which means a long gap.
+        if not isinstance(error, BrokenPipeError):
+            raise InputError(f"cannot write to standard output: {error.strerror}") from None
+
+
 def refuse_to_overwrite(path: Path | None, inputs: Iterable[str]) -> None:
     """A slip of the keyboard must not cost the user an export."""
-    if path and path.is_file() and any(Path(name).is_file() and path.samefile(name) for name in inputs):
+    # Not `Path.is_file`, which raises for a name that is too long.
+    if path and os.path.isfile(path) and any(os.path.isfile(name) and path.samefile(name) for name in inputs):
         raise InputError(f"{path} is also an input: give -o another path")
 
 

@@ -45,7 +45,7 @@ def command(
             f"cannot run {program[0]}: no such program. For a script: otel-gap run -- python app.py"
         )
     refuse_to_overwrite(output, program)
-    if output and output.exists() and not output.is_file():
+    if output and os.path.exists(output) and not os.path.isfile(output):
         raise InputError(f"cannot write {output}: it is not a regular file")
 
     with tempfile.TemporaryDirectory(prefix="otel-gap-") as scratch:
@@ -77,5 +77,5 @@ def _print_findings(traces: Path, min_gap: str) -> None:
     from otel_gap.api import analyze
 
     analysis = analyze(traces, min_gap=min_gap)
-    warn(analysis._result.warnings)
+    warn(analysis.warnings)
     write_result(str(analysis))

@@ -18,7 +18,8 @@ def render_json(result: Result) -> str:
         "spans": result.span_count,
         "traces": result.trace_count,
         "ignored": result.ignored_count,
-        "warnings": result.warnings,
+        # A file's name need not be UTF-8.
+        "warnings": [warning.encode(errors="backslashreplace").decode() for warning in result.warnings],
         "stalls": result.stalls,
         "cliffs": result.cliffs,
         "pauses": result.pauses,

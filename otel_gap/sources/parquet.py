@@ -67,8 +67,8 @@ def _harvests(file: pq.ParquetFile, options: ReadOptions) -> Iterator[Harvest]:
 def write(batches: Iterable[pa.RecordBatch], path: Path) -> int:
     """Write the span table, all or nothing, and return how many spans it has."""
     schema = SCHEMA.with_metadata({VERSION_KEY: VERSION})
-    target = path.resolve()
-    if target.exists() and not target.is_file():
+    target = Path(os.path.realpath(path))
+    if os.path.exists(target) and not os.path.isfile(target):
         raise InputError(f"cannot write {path}: it is not a regular file")
     partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     total = 0
@@ -84,7 +84,7 @@ def write(batches: Iterable[pa.RecordBatch], path: Path) -> int:
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from None
     finally:
-        if partial.exists():
+        if os.path.exists(partial):
             partial.unlink()
     return total
 

@@ -118,3 +118,9 @@ def test_bad_usage_gets_one_line_and_loses_nothing(tmp_path, arguments):
     result = otel_gap_cli("run", *arguments, cwd=tmp_path)
     assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)
     assert path.read_text() == PRELUDE
+
+
+def test_a_long_argument_is_no_obstacle_to_writing_over_an_earlier_output(tmp_path):
+    (tmp_path / "out").touch()
+    done = otel_gap_cli("run", "-o", tmp_path / "out", "--", sys.executable, "-c", "#" * 300)
+    assert done.returncode == 0, done.stderr

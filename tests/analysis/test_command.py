@@ -1,6 +1,7 @@
 """`otel-gap analyze` and `otel_gap.analyze` as users call them."""
 
 import json
+import os
 import subprocess
 import sys
 from datetime import timedelta
@@ -81,6 +82,7 @@ def test_fail_over(arguments, code):
         ([STOCK, "--since", "1h", "--until", "2h"], "earlier than --until"),
         ([STOCK, "--trace", "abc"], "no trace abc"),
         ([STOCK, "-o", "/absent/report.txt"], "/absent/report.txt"),
+        ([STOCK, "-o", "x" * 300], "name too long"),
     ],
 )
 def test_bad_input_gets_one_line_and_exit_2(arguments, named):
@@ -94,6 +96,30 @@ def test_the_report_never_replaces_an_export(tmp_path):
     export.write_bytes(STOCK.read_bytes())
     assert otel_gap_cli("analyze", tmp_path, "-o", export).returncode == 2
     assert export.read_bytes() == STOCK.read_bytes()
+
+
+@pytest.mark.parametrize(("limit", "code"), [("5s", 0), ("1s", 1)])
+def test_a_reader_that_has_left_does_not_decide_the_exit_code(limit, code):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "w") as pipe:
+        streams = {"capture_output": False, "stdout": pipe, "stderr": subprocess.PIPE}
+        run = otel_gap_cli("analyze", STOCK, "--fail-over", limit, **streams)
+    assert (run.returncode, run.stderr.count("\n")) == (code, code)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_full_disk_behind_standard_output_gets_one_line_and_exit_2():
+    with open("/dev/full", "w") as full:
+        run = otel_gap_cli("analyze", STOCK, capture_output=False, stdout=full, stderr=subprocess.PIPE)
+    assert (run.returncode, run.stderr.count("\n")) == (2, 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_warning_about_a_file_whose_name_is_not_utf8_reaches_the_json(tmp_path):
+    (tmp_path / os.fsdecode(b"caf\xe9.jsonl")).write_bytes(STOCK.read_bytes() + b"{torn")
+    [warning] = json.loads(otel_gap.analyze(tmp_path).report("json"))["warnings"]
+    assert "skipped 1 bad record" in warning
 
 
 def test_span_names_cannot_drive_the_terminal():

@@ -74,6 +74,11 @@ def test_convert_destroys_neither_an_input_nor_its_earlier_output(tmp_path, save
     assert (list(tmp_path.iterdir()), earlier.read_bytes()) == ([earlier], x.lines())
 
 
+def test_convert_names_an_output_that_cannot_be_made(tmp_path):
+    done = otel_gap_cli("convert", STOCK, "-o", tmp_path / ("x" * 300))
+    assert (done.returncode, "name too long" in done.stderr) == (2, True)
+
+
 def test_version_1_opens_and_a_newer_one_says_to_upgrade(tmp_path):
     stored = Path(__file__).parent / "data" / "span-table-v1.parquet"
     assert spans_of(stored) == spans_of(STOCK)
