@@ -35,7 +35,7 @@ _AT_ONCE = 8
 def _parsed(body: bytes, kind: Any = Any) -> Any:
     plain = streams.decompressed(streams.Stream(iter([body]), lambda reason: None)).read(limits.RECORD_BYTES)
     try:
-        return msgspec.json.decode(plain, type=kind)
+        return msgspec.json.decode(plain, type=kind, strict=False)
     except BAD_JSON:
         return None
 
@@ -125,7 +125,7 @@ class _Backend:
             found = _parsed(body, list[msgspec.Raw])
         else:
             reply = _parsed(body, _SearchReply)
-            found = reply and (reply.data or reply.traces or [])
+            found = reply and ((reply.traces if kind == "tempo" else reply.data) or [])
         if found is None:
             raise Unreadable(f"its reply to a search is not {kind.title()}'s: it may be a login page")
         if not found:
@@ -138,9 +138,9 @@ class _Backend:
         if kind != "tempo":
             yield body
             return
-        if len(found) < limit and reply.metrics.get("completedJobs", 0) < reply.metrics.get("totalJobs", 0):
+        if len(found) < limit and reply.metrics.completed_jobs < reply.metrics.total_jobs:
             self._note("Tempo stopped its search early, so the result is cut: narrow the time range")
-        yield from self.by_id(kind, [hit["traceID"] for hit in reply.traces if "traceID" in hit])
+        yield from self.by_id(kind, [hit.trace_id for hit in reply.traces if hit.trace_id])
 
     def by_id(self, kind: str, trace_ids: Iterable[str]) -> Iterator[bytes]:
         def fetch(trace_id: str) -> bytes | None:
@@ -159,7 +159,16 @@ class _Backend:
                 yield from filter(None, threads.map(fetch, wanted[start : start + _AT_ONCE]))
 
 
+class _Hit(msgspec.Struct):
+    trace_id: str = msgspec.field(name="traceID", default="")
+
+
+class _Jobs(msgspec.Struct, frozen=True, rename="camel"):
+    completed_jobs: int = 0
+    total_jobs: int = 0
+
+
 class _SearchReply(msgspec.Struct):
     data: list[msgspec.Raw] | None = None  # Jaeger's
-    traces: list[dict[str, Any]] | None = None  # Tempo's
-    metrics: dict[str, Any] = {}
+    traces: list[_Hit] | None = None  # Tempo's
+    metrics: _Jobs = _Jobs()

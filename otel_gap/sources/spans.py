@@ -129,6 +129,8 @@ class Harvest:
                 span = convert(record)
                 if into is self.rows or span.start_ns != NO_START:
                     check_times(span.start_ns, span.end_ns)
+                elif abs(span.end_ns or 0) > CALENDAR_NS:  # a duration, until another record gives the start
+                    raise ValueError("it has no start time, and lasts for years")
             except (ValueError, OverflowError, *BAD_JSON) as error:
                 self.skip(f"span {number}: {reason_of(error)}")
                 continue

@@ -70,6 +70,15 @@ def test_tempo_is_searched_and_each_hit_is_fetched(backend):
     assert "stopped its search early" in warning
 
 
+@pytest.mark.parametrize(
+    "reply", [{"traces": [{"traceID": 5}]}, {"data": [{}]}, {"traces": [{}], "metrics": {"totalJobs": "3"}}]
+)
+def test_a_strange_reply_to_a_search_of_tempo_is_an_input_error(reply, backend):
+    url, _ = backend({"/api/search": reply})
+    with pytest.raises(InputError, match=url):
+        spans_of(url, input_format="tempo")
+
+
 def test_secrets_reach_neither_another_host_nor_a_message(backend):
     other, seen_by_other = backend({"/t.json": x.otlp()})
     url, seen = backend({"/a.json": "/b.json", "/b.json": f"{other}/t.json"})

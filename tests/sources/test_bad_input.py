@@ -7,7 +7,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import otel_gap
+from otel_gap import processes
 from otel_gap.errors import InputError
+from otel_gap import processes
 from otel_gap.sources import ReadLog, ReadOptions, limits, read, text, workers
 from tests.sources import exports as x
 from tests.sources.exports import STEPS, dumps, spans_of
@@ -110,7 +112,7 @@ def test_a_large_file_keeps_every_span_and_its_line_numbers(indent, saved):
 
 
 def test_a_worker_decodes_as_this_process_does():
-    decode, worker = partial(text.harvest_block, only=None, in_log=False), workers._Worker()
+    decode, worker = partial(text.harvest_block, only=None, in_log=False), workers._Worker(processes.start_one())
     try:
         assert worker.submit(decode, x.lines()).result(120).batches == decode(x.lines()).batches
     finally:
@@ -136,3 +138,13 @@ def test_standard_input_that_is_closed_is_an_input_error(monkeypatch):
     monkeypatch.setattr("sys.stdin", None)
     with pytest.raises(InputError, match="standard input: it is not open"):
         spans_of("-")
+
+
+@pytest.mark.parametrize("duration", [10**17, -(10**17), 9 * 10**15])
+def test_a_zipkin_part_with_no_timestamp_and_an_absurd_duration_is_skipped(duration, saved):
+    records = x.zipkin()
+    part = {"traceId": x.TRACE, "id": records[0]["id"], "duration": duration}
+    del records[0]["duration"]
+    spans, (warning,) = spans_of(saved(dumps([*records, part])))
+    assert len(spans) == 4
+    assert "skipped 1 bad record" in warning
