@@ -16,6 +16,8 @@ class Kind(IntEnum):
     CONSUMER = 5
 
 
+UNKNOWN_SERVICE = "unknown_service"  # the `service` of a span that names none
+
 LABEL = pa.dictionary(pa.int32(), pa.string())
 LINKS = pa.list_(pa.struct([("trace_id", pa.string()), ("span_id", pa.string())]))
 DETAILS = pa.map_(pa.string(), pa.string())

@@ -19,7 +19,7 @@ from otel_gap.analysis.evidence import BASES, CAUSES, Testimony
 from otel_gap.analysis.forest import Forest
 from otel_gap.analysis.gaps import MOST_OVERLAPS, Stretches
 from otel_gap.conventions import Basis, Cause
-from otel_gap.span_table import Kind
+from otel_gap.span_table import UNKNOWN_SERVICE, Kind
 
 # The scopes whose producer span lasts until the ack, so that no wait for it can follow.
 _ENDS_ON_ACK = ("io.opentelemetry.kafka-clients", "@opentelemetry/instrumentation-kafkajs")
@@ -89,7 +89,7 @@ def _producers(forest: Forest) -> tuple[Bools, Bools]:
 
 def _remote_neighbour(forest: Forest, stretches: Stretches) -> Ints:
     """The child beside each gap that is in another service; -1 if neither is, or if they name two peers."""
-    service = np.where(forest.service.where("unknown_service".__eq__), -1, forest.service.codes)
+    service = np.where(forest.service.where(UNKNOWN_SERVICE.__eq__), -1, forest.service.codes)
     own = service[stretches.owner]
     after, before = pick(service, stretches.after, -1), pick(service, stretches.before, -1)
     after_remote, before_remote = ((side >= 0) & (own >= 0) & (side != own) for side in (after, before))

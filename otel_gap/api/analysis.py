@@ -18,7 +18,7 @@ from otel_gap.analysis.result import Result
 from otel_gap.api.traces import find_trace, worst_trace
 from otel_gap.errors import InputError
 from otel_gap.report.links import check_trace_url
-from otel_gap.report.text import render_text
+from otel_gap.report.text import DEFAULT_TOP, render_text
 from otel_gap.report.waterfall.tree import Trace, build_trace
 from otel_gap.sources.spool import Spool
 
@@ -77,7 +77,7 @@ class Analysis:
     def warnings(self) -> list[str]:
         return self._result.warnings
 
-    def report(self, format: str = "text", *, top: int = 10, trace_url: str | None = None) -> str:
+    def report(self, format: str = "text", *, top: int = DEFAULT_TOP, trace_url: str | None = None) -> str:
         """What `otel-gap analyze` writes with these options: `text`, `json`, `csv` or `html`."""
         if trace_url is not None:
             check_trace_url(trace_url)

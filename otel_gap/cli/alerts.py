@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from otel_gap.cli import options
-from otel_gap.cli.output import warn, write_result
+from otel_gap.cli.output import progress_line, warn, write_result
 from otel_gap.conventions import DEFAULT_MIN_GAP
 from otel_gap.errors import InputError
 from otel_gap.sources.options import ReadOptions
@@ -65,7 +65,7 @@ def command(
 
     analysis = None
     if sources:
-        with options.progress_line() as progress:
+        with progress_line() as progress:
             analysis = analyze(
                 sources,
                 min_gap=min_gap,

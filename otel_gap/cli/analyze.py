@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from otel_gap.cli import options
-from otel_gap.cli.output import refuse_to_overwrite, warn, write_result
+from otel_gap.cli.output import progress_line, refuse_to_overwrite, warn, write_result
 from otel_gap.conventions import DEFAULT_MIN_GAP
 from otel_gap.durations import format_ms, parse_duration
 from otel_gap.report.links import check_trace_url
@@ -69,7 +69,7 @@ def command(
         if output_format not in (Format.HTML, Format.CSV):
             warn([f"--trace-url has no effect on --format {output_format}"])
     refuse_to_overwrite(output, [*sources, *(baseline or ())])
-    with options.progress_line() as progress:
+    with progress_line() as progress:
         analysis = analyze(
             sources,
             min_gap=min_gap,

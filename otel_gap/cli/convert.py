@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from otel_gap.cli import options
-from otel_gap.cli.output import refuse_to_overwrite, warn, write_result
+from otel_gap.cli.output import progress_line, refuse_to_overwrite, warn, write_result
 from otel_gap.report.terminal import printable
 from otel_gap.sources.options import ReadLog, ReadOptions
 
@@ -44,8 +44,8 @@ def command(
         until_ns=parse_time(until),
         limit=limit,
     )
-    with options.progress_line() as progress:
-        log = ReadLog(on_progress=lambda done, total: progress(f"reading: {done // 10**6:,} MB"))
+    with progress_line() as progress:
+        log = ReadLog(on_progress=lambda done, total: progress(f"Reading: {done // 10**6:,} MB"))
         spans = parquet.write(reader.read(sources, read_options, log), output)
     warn(log.warnings)
     write_result(f"wrote {spans:,} span{'s' * (spans != 1)} to {printable(str(output))}\n")

@@ -1,8 +1,5 @@
 """The options that every command with a SOURCE shares."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -65,21 +62,3 @@ def _pairs(items: list[str] | None, separator: str, usage: str) -> dict[str, str
     if not all(name.strip() and value.strip() for name, _, value in parts):
         raise InputError(usage)  # without the item, which may be a secret
     return {name.strip(): value.strip() for name, _, value in parts}
-
-
-@contextmanager
-def progress_line() -> Iterator[Callable[[str], None]]:
-    """A function that shows what a long run is doing, if standard error is a terminal."""
-    shown = False
-
-    def show(status: str) -> None:
-        nonlocal shown
-        if sys.stderr.isatty():
-            shown = True
-            print(f"\r{status:<40}", end="", file=sys.stderr, flush=True)
-
-    try:
-        yield show
-    finally:
-        if shown:
-            print(f"\r{'':<40}\r", end="", file=sys.stderr, flush=True)

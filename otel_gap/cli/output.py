@@ -1,8 +1,9 @@
-"""Results go to standard output or a file; warnings go to standard error."""
+"""Results go to standard output or a file; warnings and progress go to standard error."""
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from otel_gap.errors import InputError
@@ -41,3 +42,21 @@ def refuse_to_overwrite(path: Path | None, inputs: Iterable[str]) -> None:
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
         print(f"warning: {printable(warning)}", file=sys.stderr)
+
+
+@contextmanager
+def progress_line() -> Iterator[Callable[[str], None]]:
+    """A function that shows what a long run is doing, if standard error is a terminal."""
+    shown = False
+
+    def show(status: str) -> None:
+        nonlocal shown
+        if sys.stderr.isatty():
+            shown = True
+            print(f"\r{status:<40}", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield show
+    finally:
+        if shown:
+            print(f"\r{'':<40}\r", end="", file=sys.stderr, flush=True)

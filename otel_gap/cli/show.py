@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from otel_gap.cli import options
-from otel_gap.cli.output import warn, write_result
+from otel_gap.cli.output import progress_line, warn, write_result
 from otel_gap.conventions import DEFAULT_MIN_GAP
 from otel_gap.sources.options import ReadOptions
 
@@ -33,10 +33,11 @@ def command(
     """Draw one trace's waterfall, with a row for each gap."""
     from otel_gap.api import analyze
     from otel_gap.report.waterfall.text import render_waterfall
+    from otel_gap.sources.reader import is_url
 
     # A backend is asked for the one trace. Files are read whole: a handoff's consumer can be in another.
-    from_backend = any("://" in source for source in sources)
-    with options.progress_line() as progress:
+    from_backend = any(map(is_url, sources))
+    with progress_line() as progress:
         analysis = analyze(
             sources,
             min_gap=min_gap,

@@ -8,7 +8,7 @@ from otel_gap.report.terminal import printable
 from otel_gap.threads.result import Diagnosis, Stall
 from otel_gap.threads.wording import chain_lines, headline
 
-SCHEMA = 1
+SCHEMA_VERSION = 1
 _WIDTH = 100
 _MOST_STALLS = 20
 _MOST_FRAMES = 12
@@ -16,7 +16,7 @@ _MOST_GROUPS = 5
 
 
 def render_json(diagnosis: Diagnosis) -> str:
-    return json.dumps({"schema": SCHEMA, **asdict(diagnosis)}, indent=2) + "\n"
+    return json.dumps({"schema": SCHEMA_VERSION, **asdict(diagnosis)}, indent=2) + "\n"
 
 
 def render_text(diagnosis: Diagnosis) -> str:

@@ -5,9 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from otel_gap import conventions
-from otel_gap.span_table import Kind
-
-UNKNOWN_SERVICE = "unknown_service"
+from otel_gap.span_table import UNKNOWN_SERVICE, Kind
 
 Attributes = Mapping[str, Any]
 

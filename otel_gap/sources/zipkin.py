@@ -13,10 +13,10 @@ from msgspec.json import decode
 
 from otel_gap import conventions
 from otel_gap.sources import arrays, attributes
-from otel_gap.sources.attributes import NO_MESSAGING, UNKNOWN_SERVICE, Messaging, Origin
+from otel_gap.sources.attributes import NO_MESSAGING, Messaging, Origin
 from otel_gap.sources.limits import MIB
 from otel_gap.sources.spans import NO_START, Document, Harvest, Id, Span, from_micros
-from otel_gap.span_table import Kind
+from otel_gap.span_table import UNKNOWN_SERVICE, Kind
 
 OWN_KEYS = frozenset(
     ("timestamp", "duration", "localEndpoint", "kind", "name", "annotations", "tags", "parentId")
