@@ -75,7 +75,7 @@ def text_of(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))  # formats disagree on whether it is 2 or 2.0
     if isinstance(value, bool | list | dict):
-        return json.dumps(value, ensure_ascii=False, default=str)
+        return json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
     return str(value)
 
 

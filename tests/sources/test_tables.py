@@ -114,3 +114,8 @@ def test_parquet_is_read_from_standard_input():
     stored = (Path(__file__).parent / "data" / "span-table-v1.parquet").read_bytes()
     done = otel_gap_cli("analyze", "-", input=stored, text=False)
     assert done.stdout.startswith(b"4.00 s hidden"), done.stderr
+
+
+def test_an_attribute_that_json_cannot_spell_does_not_cost_the_table(saved):
+    odd = x.STEPS[1]._replace(tags={"messaging.system": {(1, 2): 3}})
+    assert len(spans_of(saved(x.clickhouse([odd])))[0]) == 1
