@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+# These watch real time pass, so no other test may compete for the cores.
+ALONE := $(addprefix tests/,agent collectors demo examples outbox receiver)
 
 .PHONY: demo test test-quick test-lowest lint notebook
 
@@ -8,7 +10,8 @@ demo: .venv/.demo
 	$(BIN)/otel-gap demo
 
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore=,$(ALONE))
+	$(BIN)/pytest $(ALONE)
 
 test-quick: .venv/.dev
 	$(BIN)/pytest -m "not slow"

@@ -3,6 +3,8 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -30,13 +32,14 @@ def test_a_labelled_wait_gets_its_cause_and_line(stage, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("release", ["3.12", "3.13"])
-def test_the_labelled_waits_on_later_pythons(release):
+def test_the_labelled_waits_on_later_pythons():
     clients = [f"opentelemetry-instrumentation-{each}" for each in ("fastapi", "httpx", "requests")]
     needs = ("-c", str(ROOT / "constraints.txt"), "fastapi", "httpx", "requests", "sqlalchemy", "uvloop")
-    command = [python_with(release, *needs, *clients), "-m", "benchmarks.gap_causes", "--rounds", "1"]
-    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert result.returncode == 0 and "otel-gap failed" not in result.stderr, result.stderr
+    pythons = [python_with(release, *needs, *clients) for release in ("3.12", "3.13")]
+    commands = [[python, "-m", "benchmarks.gap_causes", "--rounds", "1"] for python in pythons]
+    with ThreadPoolExecutor() as pool:
+        for result in pool.map(partial(subprocess.run, cwd=ROOT, capture_output=True, text=True), commands):
+            assert result.returncode == 0 and "otel-gap failed" not in result.stderr, result
 
 
 @pytest.mark.parametrize(
