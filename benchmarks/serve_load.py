@@ -101,7 +101,9 @@ def scrape(address):
 
 
 def resident_mib(pid):
-    return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+    """With its decoding processes."""
+    own = int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+    return own + sum(map(resident_mib, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
 
 
 def load(bodies, protocol, seconds):

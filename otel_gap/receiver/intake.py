@@ -9,14 +9,14 @@ from collections import Counter
 from collections.abc import Callable
 from enum import StrEnum
 
-import pyarrow as pa
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from otel_gap.errors import InputError
 from otel_gap.receiver.holding import Holding
-from otel_gap.sources.spans import Skipped
+from otel_gap.sources.spans import Harvest
+from otel_gap.sources.workers import Pool
 
-Decode = Callable[[bytes, Skipped], pa.RecordBatch]
+Decode = Callable[[bytes], Harvest]
 RETRY_AFTER_SECONDS = 2
 
 
@@ -35,11 +35,12 @@ class Refusal(Exception):
 
 
 class Intake:
-    def __init__(self, holding: Holding, max_request_bytes: int) -> None:
+    def __init__(self, holding: Holding, decoders: Pool, max_request_bytes: int) -> None:
         self._holding = holding
         self._max_request_bytes = max_request_bytes
-        # Decoding holds the GIL, so two at once would only double its memory.
-        self._decoding = threading.Lock()
+        self._decoders = decoders
+        self._turns = threading.Semaphore(decoders.size)  # more at once would only take more memory
+        self._adding = threading.Lock()
         self._counting = threading.Lock()
         self.closed = False
         self.refused = Counter(dict.fromkeys(Reason, 0))
@@ -63,16 +64,19 @@ class Intake:
             raise self.refusal(Reason.TOO_LARGE, f"the request is larger than --max-request ({limit} MiB)")
 
     def accept(self, body: bytes, decode: Decode, *, gzipped: bool = False) -> ExportTraceServiceResponse:
-        skipped = Skipped()
-        with self._decoding:
+        with self._turns:
             self.check_room()
             try:
-                batch = decode(self._inflated(body) if gzipped else body, skipped)
+                harvest = self._decoders.run(decode, self._inflated(body) if gzipped else body)
             except InputError as error:
                 raise self.refusal(Reason.MALFORMED, str(error)) from None
-            self._holding.add(batch, time.monotonic())
-            self.accepted_spans += batch.num_rows
-            self.rejected_spans += skipped.count
+            skipped = harvest.skipped
+            with self._adding:
+                self.check_room()
+                for batch in harvest.batches:
+                    self._holding.add(batch, time.monotonic())
+                    self.accepted_spans += batch.num_rows
+                self.rejected_spans += skipped.count
         response = ExportTraceServiceResponse()
         if skipped.count:
             response.partial_success.rejected_spans = skipped.count
@@ -81,7 +85,7 @@ class Intake:
 
     def close(self) -> None:
         """Once this returns, nothing more is added."""
-        with self._decoding:
+        with self._adding:
             self.closed = True
 
     def _inflated(self, body: bytes) -> bytes:

@@ -20,16 +20,17 @@ from otel_gap.receiver.histograms import Histogram
 from otel_gap.receiver.holding import Holding, size_of
 from otel_gap.receiver.intake import Intake
 from otel_gap.receiver.settings import Settings
+from otel_gap.sources.workers import Pool
 
 _log = logging.getLogger(__name__)
 
 
 class Pipeline(Collector):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, decoders: Pool) -> None:
         self._holding = Holding(
             quiet=settings.quiet, max_wait=settings.max_wait, max_bytes=settings.max_held_bytes
         )
-        self.intake = Intake(self._holding, settings.max_request_bytes)
+        self.intake = Intake(self._holding, decoders, settings.max_request_bytes)
         self._selection = Selection(min_gap_ns=round(settings.min_gap * 1e9), ignore=settings.ignore)
         self._most_recent_bytes = settings.max_held_bytes // 4
         self._registry = CollectorRegistry()

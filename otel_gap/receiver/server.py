@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import closing
 
 from otel_gap.api import Analysis
 from otel_gap.errors import InputError
@@ -15,6 +16,7 @@ from otel_gap.receiver.http import application, http_server
 from otel_gap.receiver.pipeline import Pipeline
 from otel_gap.receiver.settings import Settings, Tls
 from otel_gap.report.html import render_report
+from otel_gap.sources.workers import Pool
 
 _LAST_SCRAPE_SECONDS = 20  # longer than a usual scrape interval, shorter than Kubernetes' grace period
 _NO_TRACES = "<!doctype html><title>otel-gap</title><p>No trace has been analysed yet.</p>"
@@ -24,13 +26,19 @@ def serve(settings: Settings, say: Callable[[str], None]) -> Analysis | None:
     """After SIGTERM or SIGINT, analyses all that it holds and returns the analysis of the recent traces."""
     if settings.tls:
         _check(settings.tls)
+    with closing(Pool()) as decoders:
+        decoders.start()
+        return _serve(settings, Pipeline(settings, decoders), say)
+
+
+def _serve(settings: Settings, pipeline: Pipeline, say: Callable[[str], None]) -> Analysis | None:
     signals: list[int] = []  # not an Event, whose lock a handler could find taken by its own thread
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda number, frame: signals.append(number))
     # Arrow and NumPy let go of the GIL on most calls, and would wait 5 ms each time behind a decoder.
     sys.setswitchinterval(0.0005)
     gc.freeze()
-    pipeline, rendering = Pipeline(settings), threading.Lock()
+    rendering = threading.Lock()
 
     def report() -> str:
         with rendering:  # each takes memory

@@ -108,9 +108,8 @@ class Factor(Generic[Key]):
         self._positions: defaultdict[Key, int] = defaultdict(count().__next__)
         self._parts: list[Codes] = []
 
-    def extend(self, values: Sequence[Key], repeats: Sequence[int] | None = None) -> None:
-        codes = np.fromiter(map(self._positions.__getitem__, values), np.int32, len(values))
-        self._parts.append(codes if repeats is None else np.repeat(codes, repeats))
+    def extend(self, values: Sequence[Key]) -> None:
+        self._parts.append(np.fromiter(map(self._positions.__getitem__, values), np.int32, len(values)))
 
     def result(self) -> tuple[list[Key], Codes]:
         return list(self._positions), np.concatenate(self._parts)

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import BinaryIO
 
-from otel_gap.sources import extents, streams, text, workers
+from otel_gap import processes
+from otel_gap.sources import extents, streams, text
 from otel_gap.sources.limits import NotTraces
 from otel_gap.sources.options import ReadOptions
 from otel_gap.sources.spans import Harvest
@@ -72,6 +73,6 @@ def read_stream(
             return "row", csv_table.read(stream, header, options)
     only = "otlp-json" if wanted == "tempo" else wanted
     decode = partial(text.harvest_block, only=only, in_log=text.is_log(stream.head))
-    if seekable and stream is raw and os.fstat(seekable.fileno()).st_size > workers.WORTHWHILE_BYTES:
+    if seekable and stream is raw and os.fstat(seekable.fileno()).st_size > processes.WORTHWHILE_BYTES:
         return "line", pool.map(decode, extents.blocks(seekable, stream))
     return "line", pool.map(decode, text.blocks(stream))

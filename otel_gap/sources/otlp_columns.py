@@ -5,25 +5,24 @@ and are decoded only where a search finds a name of interest.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from array import array
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
 
 from otel_gap import conventions
 from otel_gap.errors import InputError
 from otel_gap.sources import arrays, attributes, spans
 from otel_gap.sources.arrays import Factor, Ids
 from otel_gap.sources.attributes import NO_MESSAGING, Attributes, Messaging, Origin
-from otel_gap.sources.spans import BAD_JSON, BATCH_ROWS, Document, Harvest, Skipped
+from otel_gap.sources.spans import BAD_JSON, BATCH_ROWS, Document, Harvest
 
 Row = TypeVar("Row")
 
 # Decoded spans are taken apart while they are still in the CPU's cache, which is twice as fast.
 _CHUNK_ROWS = 400
-_OUR_PREFIX = conventions.ATTRIBUTE_PREFIX.encode()
+_KNOWN_KINDS = bytes(map(attributes.kind_of, range(256)))
 # Wherever seven bytes lie, four of them are an aligned word. Comparing words is far faster than `find`.
 _MARKER_WORDS = sorted(
     set(
@@ -34,7 +33,7 @@ _MARKER_WORDS = sorted(
 )
 
 
-def mentioning_a_marker(raws: Sequence[Document]) -> set[int]:
+def _mentioning_a_marker(raws: Sequence[Document]) -> list[int]:
     """These, and a few that only seem to. One search through all is far quicker than one for each span."""
     joined = b"".join(raws)
     words = np.frombuffer(joined, np.uint32, len(joined) // 4)
@@ -42,30 +41,65 @@ def mentioning_a_marker(raws: Sequence[Document]) -> set[int]:
     for word in _MARKER_WORDS[1:]:
         matches |= words == word
     if not len(found := matches.nonzero()[0]):
-        return set()
-    return set(np.searchsorted(np.cumsum(arrays.lengths_of(raws)), found * 4, "right").tolist())
+        return []
+    is_marked = np.zeros(len(raws), np.bool_)
+    is_marked[arrays.lengths_of(raws).cumsum().searchsorted(found * 4, "right")] = True
+    rows: list[int] = is_marked.nonzero()[0].tolist()
+    return rows
+
+
+class _Described:
+    """The rows whose attributes are worth reading. Equal attributes are read once."""
+
+    def __init__(self, read: Callable[[Any], Attributes]) -> None:
+        self._read = read
+        self.rows: list[int] = []
+        self.raws: list[Hashable] = []
+        self.ours: set[int] = set()  # the rows in the agent's scope
+
+    def columns(self, size: int, bad: dict[int, str]) -> dict[str, Any]:
+        """Adds to `bad` the rows whose attributes cannot be read."""
+        distinct, codes = arrays.factorize(self.raws)
+        messaging = [NO_MESSAGING] * (len(distinct) + 1)
+        found: dict[tuple[int, str | None], dict[str, str]] = {}  # by code and scope
+        reasons: dict[int, str] = {}
+        for code, raw in enumerate(distinct):
+            try:
+                values = self._read(raw)
+                messaging[code] = attributes.messaging_of(values)
+                for scope in (None, conventions.SCOPE) if self.ours else (None,):
+                    if (own := attributes.details_of(values, scope)) is not None:
+                        found[code, scope] = own
+            except (ValueError, *BAD_JSON) as error:
+                reasons[code] = f"a span has bad attributes: {spans.reason_of(error)}"
+        details: dict[int, dict[str, str]] = {}
+        for row, code in zip(self.rows, codes.tolist(), strict=True) if found or reasons else ():
+            if code in reasons:
+                bad[row] = reasons[code]
+            elif (key := (code, conventions.SCOPE if row in self.ours else None)) in found:
+                details[row] = found[key]
+        choices, choice_of_code = arrays.factorize(messaging)
+        choice_of_row = np.full(size, choice_of_code[-1])
+        choice_of_row[self.rows] = choice_of_code[codes]
+        return {
+            **arrays.grouped_labels(Messaging._fields, choices, choice_of_row),
+            "details": arrays.details(size, details),
+        }
 
 
 class Columns:
     """One batch in the making."""
 
-    def __init__(self) -> None:
+    def __init__(self, read_attributes: Callable[[Any], Attributes]) -> None:
         self.size = 0
-        self.origins: Factor[Origin] = Factor()
-        self.places: Factor[int] = Factor()
-        self.ours: set[int] = set()  # the rows of the next `extend` that are in the agent's scope
+        self.runs: list[tuple[Origin, int, int]] = []  # each with its number of spans, and its place
+        self.described = _Described(read_attributes)
         self._trace_ids, self._span_ids, self._parent_ids = Ids(), Ids(), Ids(optional=True)
         self._names: Factor[str | bytes | None] = Factor()
-        self._kinds: Factor[object] = Factor()
+        self._kinds = bytearray()
         self._errors: list[int] = []
-        self._starts: list[NDArray[np.uint64]] = []
-        self._ends: list[NDArray[np.uint64]] = []
+        self._starts, self._ends = bytearray(), bytearray()
         self._links: dict[int, Sequence[tuple[str, str]]] = {}
-        self._details: dict[int, dict[str, str]] = {}
-        self._messaging = {NO_MESSAGING: 0}
-        self._messaging_codes: dict[int, int] = {}
-        self._plain: dict[bytes, int] = {}  # attributes seen before, with nothing of the agent's
-        self._bad: dict[int, str] = {}
 
     def extend(
         self,
@@ -74,52 +108,43 @@ class Columns:
         span_ids: Sequence[str],
         parent_ids: Sequence[str],
         names: Sequence[str | bytes | None],
-        kinds: Sequence[object],
+        kinds: Sequence[Any],
         statuses: Sequence[object],
         starts: Sequence[int],
         ends: Sequence[int],
         links: Mapping[int, Sequence[tuple[str, str]]],
-        raw_attributes: Sequence[Document],
-        attributes_at: Callable[[int], Attributes],
+        described: Sequence[int],
+        raw_attributes: Iterable[Hashable],
     ) -> None:
+        """`raw_attributes` are those of the rows in `described`."""
         base = self.size
         self.size += len(trace_ids)
         self._trace_ids.extend(trace_ids)
         self._span_ids.extend(span_ids)
         self._parent_ids.extend(parent_ids)
         self._names.extend(names)
-        self._kinds.extend(kinds)
-        self._starts.append(np.fromiter(starts, np.uint64, len(starts)))
-        self._ends.append(np.fromiter(ends, np.uint64, len(ends)))
+        try:
+            self._kinds += bytes(kinds)
+        except (TypeError, ValueError):
+            self._kinds += bytes(
+                map({each: attributes.kind_of(each) for each in set(kinds)}.__getitem__, kinds)
+            )
+        self._starts += array("Q", starts)
+        self._ends += array("Q", ends)
         if failures := set(filter(attributes.is_error, set(statuses))):
             self._errors += [row for row, status in enumerate(statuses, base) if status in failures]
         self._links.update((base + i, targets) for i, targets in links.items() if targets)
-        for i in mentioning_a_marker(raw_attributes) | self.ours:
-            raw, ours = bytes(raw_attributes[i]), i in self.ours
-            if not ours and (code := self._plain.get(raw)) is not None:
-                self._messaging_codes[base + i] = code
-                continue
-            try:
-                self._describe(base + i, raw, attributes_at(i), ours)
-            except (ValueError, *BAD_JSON) as error:
-                self._bad[base + i] = f"a span has bad attributes: {spans.reason_of(error)}"
-
-    def _describe(self, row: int, raw: bytes, values: Attributes, ours: bool) -> None:
-        code = self._messaging.setdefault(attributes.messaging_of(values), len(self._messaging))
-        self._messaging_codes[row] = code
-        if not ours and _OUR_PREFIX not in raw:
-            self._plain[raw] = code
-        elif (details := attributes.details_of(values, conventions.SCOPE if ours else None)) is not None:
-            self._details[row] = details
+        self.described.rows += [base + row for row in described]
+        self.described.raws += raw_attributes
 
     def finish(self, harvest: Harvest) -> None:
-        starts, ends = (np.concatenate(parts).view(np.int64) for parts in (self._starts, self._ends))
+        starts, ends = (np.frombuffer(bytes(times), np.int64) for times in (self._starts, self._ends))
         names, name_codes = self._names.result()
-        kinds, kind_codes = self._kinds.result()
         errors = np.zeros(self.size, np.bool_)
         errors[self._errors] = True
-        messaging_codes = np.zeros(self.size, np.int32)
-        messaging_codes[list(self._messaging_codes)] = list(self._messaging_codes.values())
+        origins, counts, places = zip(*self.runs, strict=True)
+        distinct_origins, origin_of_run = arrays.factorize(origins)
+        bad: dict[int, str] = {}
         batch = spans.assemble(
             {
                 "trace_id": self._trace_ids.array(),
@@ -130,23 +155,22 @@ class Columns:
                     [n.decode(errors="replace") if isinstance(n, bytes) else n or "" for n in names],
                     name_codes,
                 ),
-                "kind": arrays.numbers(np.array(list(map(attributes.kind_of, kinds)), np.int8)[kind_codes]),
+                "kind": arrays.numbers(np.frombuffer(bytes(self._kinds).translate(_KNOWN_KINDS), np.int8)),
                 "start_ns": arrays.numbers(starts),
                 "end_ns": arrays.numbers(ends, ends > 0),
                 "error": arrays.flags(errors),
-                **arrays.grouped_labels(Origin._fields, *self.origins.result()),
-                **arrays.grouped_labels(Messaging._fields, list(self._messaging), messaging_codes),
+                **arrays.grouped_labels(Origin._fields, distinct_origins, origin_of_run.repeat(counts)),
+                **self.described.columns(self.size, bad),
                 "links": arrays.links(self.size, self._links),
-                "details": arrays.details(self.size, self._details),
             }
         )
         untimed = (starts < 0) | (ends < 0) | ((starts == 0) & (ends > spans.CALENDAR_NS))
-        self._bad.update(dict.fromkeys(np.flatnonzero(untimed).tolist(), "a span has no valid start or end"))
-        if self._bad:
-            places, codes = self.places.result()
-            for row, reason in sorted(self._bad.items()):
-                harvest.skipped.add(places[codes[row]], reason)
-            batch = batch.filter(arrays.flags([row not in self._bad for row in range(self.size)]))
+        bad.update(dict.fromkeys(np.flatnonzero(untimed).tolist(), "a span has no valid start or end"))
+        if bad:
+            place_of_row = np.repeat(places, counts).tolist()
+            for row, reason in sorted(bad.items()):
+                harvest.skipped.add(place_of_row[row], reason)
+            batch = batch.filter(arrays.flags([row not in bad for row in range(self.size)]))
         harvest.batches.append(batch)
 
 
@@ -155,9 +179,9 @@ class Gatherer(ABC, Generic[Row]):
 
     def __init__(self, harvest: Harvest) -> None:
         self._harvest = harvest
-        self._columns = Columns()
+        self._columns = Columns(self._read_attributes)
         self._rows: list[Row] = []
-        self._runs: list[tuple[Origin, int, int]] = []  # each with its number of spans, and its place
+        self._ours: list[int] = []  # those of the rows that are in the agent's scope
 
     @abstractmethod
     def add(self, document: Any) -> None:
@@ -166,35 +190,38 @@ class Gatherer(ABC, Generic[Row]):
     @abstractmethod
     def _add_columns(self, rows: list[Row]) -> None: ...
 
+    @abstractmethod
+    def _read_attributes(self, raw: Any) -> Attributes: ...
+
+    def _worth_reading(self, raws: Sequence[Document]) -> list[int]:
+        marked = _mentioning_a_marker(raws)
+        return list({*marked, *self._ours}) if self._ours else marked
+
     def _append(self, origin: Origin, group: Sequence[Row]) -> None:
         if origin.scope == conventions.SCOPE:
-            self._columns.ours.update(range(len(self._rows), len(self._rows) + len(group)))
+            self._ours += range(len(self._rows), len(self._rows) + len(group))
         self._rows += group
-        self._runs.append((origin, len(group), self._harvest.place))
+        self._columns.runs.append((origin, len(group), self._harvest.place))
         if len(self._rows) >= _CHUNK_ROWS:
             self._take_apart()
             if self._columns.size >= BATCH_ROWS:
                 self.flush()
 
     def _take_apart(self) -> None:
-        origins, counts, places = zip(*self._runs, strict=True)
-        self._columns.origins.extend(origins, counts)
-        self._columns.places.extend(places, counts)
+        self._columns.described.ours.update(self._columns.size + row for row in self._ours)
         self._add_columns(self._rows)
-        self._rows, self._runs, self._columns.ours = [], [], set()
+        self._rows, self._ours = [], []
 
     def flush(self) -> None:
         if self._rows:
             self._take_apart()
         if self._columns.size:
             self._columns.finish(self._harvest)
-            self._columns = Columns()
+            self._columns = Columns(self._read_attributes)
 
     @classmethod
-    def decode(
-        cls, body: bytes, skipped: Skipped | None, encoding: str, malformed: tuple[type[Exception], ...]
-    ) -> pa.RecordBatch:
-        harvest = Harvest(skipped=skipped or Skipped())
+    def decode(cls, body: bytes, encoding: str, malformed: tuple[type[Exception], ...]) -> Harvest:
+        harvest = Harvest()
         gatherer = cls(harvest)
         try:
             gatherer.add(body)
@@ -203,4 +230,4 @@ class Gatherer(ABC, Generic[Row]):
         gatherer.flush()
         if harvest.skipped.count and not any(harvest.batches):
             raise InputError(f"no valid span in the {encoding} request: {harvest.skipped.first[0][1]}")
-        return pa.concat_batches(harvest.batches) if harvest.batches else spans.to_batch([])
+        return harvest

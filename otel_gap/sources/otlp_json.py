@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from itertools import compress
 from typing import Any, Generic, TypeVar
 
-import pyarrow as pa
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 from msgspec.structs import astuple
@@ -13,7 +12,7 @@ from msgspec.structs import astuple
 from otel_gap.sources import attributes, spans
 from otel_gap.sources.attributes import Origin
 from otel_gap.sources.otlp_columns import Gatherer
-from otel_gap.sources.spans import BAD_JSON, Document, Harvest, Id, Nanos, Skipped
+from otel_gap.sources.spans import BAD_JSON, Document, Harvest, Id, Nanos
 
 __all__ = ["decode_request"]
 
@@ -147,12 +146,12 @@ class Requests(Gatherer[_Span]):
             for group in resource_spans.scope_spans or resource_spans.instrumentation_library_spans or ():
                 scope = (group.scope or group.instrumentation_library or _Scope()).name
                 if (origin := self._origins.get((resource, scope))) is None:
-                    origin = attributes.origin_of(self._attributes(resource), scope)
+                    origin = attributes.origin_of(self._read_attributes(resource), scope)
                     self._origins[resource, scope] = origin
                 if group.spans:
                     yield origin, group.spans
 
-    def _attributes(self, raw: Document) -> dict[str, Any]:
+    def _read_attributes(self, raw: Document) -> dict[str, Any]:
         pairs = self._pairs(raw) or {}
         if isinstance(pairs, dict):
             return pairs
@@ -161,6 +160,7 @@ class Requests(Gatherer[_Span]):
     def _add_columns(self, rows: list[_Span]) -> None:
         columns = zip(*map(astuple, rows), strict=True)  # twice as fast as a comprehension for each
         traces, ids, parents, _, names, kinds, starts, ends, raws, links, statuses = columns
+        described = self._worth_reading(raws)
         self._columns.extend(
             trace_ids=traces,
             span_ids=ids,
@@ -174,14 +174,14 @@ class Requests(Gatherer[_Span]):
                 i: [(link.trace_id, link.span_id) for link in links[i] if link.trace_id and link.span_id]
                 for i in compress(range(len(rows)), links)
             },
-            raw_attributes=raws,
-            attributes_at=lambda i: self._attributes(raws[i]),
+            described=described,
+            raw_attributes=map(bytes, map(raws.__getitem__, described)),
         )
 
 
-def decode_request(body: bytes, skipped: Skipped | None = None) -> pa.RecordBatch:
-    """The spans of one export request, less any that lack an id or a start, which go to `skipped`.
+def decode_request(body: bytes) -> Harvest:
+    """The spans of one export request, less any that lack an id or a start.
 
     Raises `InputError` if the body is no such request, or none of its spans is valid.
     """
-    return Requests.decode(body, skipped, "OTLP JSON", BAD_JSON)
+    return Requests.decode(body, "OTLP JSON", BAD_JSON)

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
-import pyarrow as pa
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.common.v1 import common_pb2
@@ -13,8 +12,8 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 
 from otel_gap.sources import attributes, limits
 from otel_gap.sources.attributes import Origin
-from otel_gap.sources.otlp_columns import Gatherer, mentioning_a_marker
-from otel_gap.sources.spans import Harvest, Skipped
+from otel_gap.sources.otlp_columns import Gatherer
+from otel_gap.sources.spans import Harvest
 from otel_gap.sources.streams import Stream
 
 __all__ = ["decode_request"]
@@ -105,10 +104,7 @@ class Requests(Gatherer[Any]):
 
     def _add_columns(self, rows: list[Any]) -> None:
         spans, raws = [row[0] for row in rows], [row[1] for row in rows]
-        pairs = {i: spans[i].attributes[:] for i in mentioning_a_marker(raws) | self._columns.ours}
-        raw_attributes = [b""] * len(rows)
-        for i, own in pairs.items():
-            raw_attributes[i] = b"".join(own)
+        described = self._worth_reading(raws)
         self._columns.extend(
             trace_ids=[span.trace_id.hex() for span in spans],
             span_ids=[span.span_id.hex() for span in spans],
@@ -119,9 +115,12 @@ class Requests(Gatherer[Any]):
             starts=[span.start_time_unix_nano for span in spans],
             ends=[span.end_time_unix_nano for span in spans],
             links={i: _links(raws[i]) for i, span in enumerate(spans) if span.links},
-            raw_attributes=raw_attributes,
-            attributes_at=lambda i: dict(map(self._pairs.__getitem__, pairs.get(i, ()))),
+            described=described,
+            raw_attributes=[tuple(spans[i].attributes[:]) for i in described],
         )
+
+    def _read_attributes(self, raw: tuple[bytes, ...]) -> dict[str, Any]:
+        return dict(map(self._pairs.__getitem__, raw))
 
 
 def _groups(request: Any) -> Iterator[tuple[bytes, Any]]:
@@ -145,12 +144,12 @@ def _links(raw: bytes) -> list[tuple[str, str]]:
     return [(link.trace_id.hex(), link.span_id.hex()) for link in links if link.span_id]
 
 
-def decode_request(body: bytes, skipped: Skipped | None = None) -> pa.RecordBatch:
-    """The spans of one export request, less any that lack an id or a start, which go to `skipped`.
+def decode_request(body: bytes) -> Harvest:
+    """The spans of one export request, less any that lack an id or a start.
 
     Raises `InputError` if the body is no such request, or none of its spans is valid.
     """
-    return Requests.decode(body, skipped, "OTLP protobuf", (DecodeError,))
+    return Requests.decode(body, "OTLP protobuf", (DecodeError,))
 
 
 def split_requests(stream: Stream) -> Iterator[bytes]:

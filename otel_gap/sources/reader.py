@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
 import pyarrow as pa
 
+from otel_gap import processes
 from otel_gap.errors import InputError
 from otel_gap.sources import formats, paths, spans, workers, zipkin
 from otel_gap.sources.limits import NotTraces, Unreadable
@@ -138,7 +139,9 @@ class _Reading:
             seekable = file if path != STANDARD_INPUT and file.seekable() else None
             before = self._done
             stream = Stream(self._counted(file), note)
-            if (self._total or 0) > workers.WORTHWHILE_BYTES and stream.head.startswith((b"{", b"\0", b"\n")):
+            if (self._total or 0) > processes.WORTHWHILE_BYTES and stream.head.startswith(
+                (b"{", b"\0", b"\n")
+            ):
                 self._pool.start()
             unit, harvests = formats.read_stream(stream, self._options, self._pool, seekable)
             yield unit, self._following(seekable, before, harvests) if seekable else harvests

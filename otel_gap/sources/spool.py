@@ -49,12 +49,13 @@ class Spool:
         """Call after the last `add`."""
         if not self._pending:
             return
-        rows = pa.concat_tables(self._pending).unify_dictionaries().combine_chunks()
+        rows = pa.concat_tables(self._pending)
         self._pending = []
         traces = rows["trace_id"].cast(pa.binary()).combine_chunks().dictionary_encode()
         bucket_of_trace = np.fromiter(map(_bucket, traces.dictionary.to_pylist()), dtype=np.uint16)
         bucket = bucket_of_trace[traces.indices.to_numpy()]
-        rows = rows.take(np.argsort(bucket, kind="stable"))
+        order = pa.array(np.argsort(bucket, kind="stable"))
+        rows = pa.Table.from_arrays([_in_order(column, order) for column in rows.columns], schema=rows.schema)
         bounds = np.concatenate([[0], np.cumsum(np.bincount(bucket, minlength=_BUCKETS))])
         self._bytes_in_memory += rows.nbytes
         self._chunks.append(
@@ -101,6 +102,12 @@ class Spool:
                 f"cannot keep the spans in {tempfile.gettempdir()}: {error}; set TMPDIR to a folder with room"
             ) from None
         return path
+
+
+def _in_order(column: pa.ChunkedArray, order: pa.Array) -> pa.Array:
+    if column.null_count == len(column):  # as several are in most exports
+        return pa.nulls(len(column), column.type)
+    return pc.take(column.unify_dictionaries().combine_chunks(), order, boundscheck=False)
 
 
 def _rows_of(chunk: pa.Table | Path, bounds: np.ndarray, buckets: range) -> pa.Table:

@@ -1,14 +1,10 @@
-"""Decodes the blocks of a large source on several cores. The decoders hold the GIL, so it takes processes.
-
-These are plain subprocesses: `multiprocessing` would import the user's main script again.
-"""
+"""Decodes the blocks of a large source on several cores. The decoders hold the GIL, so it takes processes."""
 
 import gc
-import os
 import pickle
 import socket
-import subprocess
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,17 +12,16 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
+from otel_gap import processes
 from otel_gap.sources.extents import Extent
 from otel_gap.sources.limits import MIB
 from otel_gap.sources.spans import Harvest
 
 Block = TypeVar("Block", bytes, list[bytes])
+Reply = Future[Harvest | None]
 
-WORTHWHILE_BYTES = 48 * MIB  # less is read before a worker has started
-_MOST_WORKERS = 3  # each takes about 80 MB
 _QUEUED = 3  # blocks with each worker, so that it never waits for the next
-_LARGEST_SENT = 32 * MIB
-_START = "import sys; sys.path[:] = sys.argv[1:]; from otel_gap.sources.workers import serve; serve()"
+_SMALLEST_SENT, _LARGEST_SENT = MIB // 64, 32 * MIB
 
 
 def _send(channel: socket.socket, value: object) -> None:
@@ -55,9 +50,18 @@ def _decoded(decode: Callable[[Any], Harvest], block: object) -> Harvest:
     return decode(block.read() if isinstance(block, Extent) else block)
 
 
+def _attempted(decode: Callable[[Any], Harvest], block: object) -> Harvest | None:
+    """After a failure, the parent does it again and meets the error itself."""
+    try:
+        return _decoded(decode, block)
+    except Exception:
+        return None
+
+
 def serve() -> None:
     """A worker's life. It ends when its parent closes the channel, or dies."""
     gc.freeze()
+    gc.set_threshold(processes.GC_THRESHOLD)
     channel = socket.socket(fileno=sys.stdin.fileno())
     with suppress(ConnectionError), ThreadPoolExecutor(1) as receiver, ThreadPoolExecutor(1) as sender:
         _send(channel, "ready")
@@ -69,25 +73,14 @@ def serve() -> None:
                 if callable(message):
                     decode = message
                 else:
-                    sender.submit(_send, channel, _decoded(decode, message))
+                    sender.submit(_send, channel, _attempted(decode, message))
         finally:
             channel.shutdown(socket.SHUT_RDWR)
 
 
 class _Worker:
-    def __init__(self) -> None:
-        self._channel, theirs = socket.socketpair()
-        with theirs:
-            for end in (self._channel, theirs):
-                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 * MIB)
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _START, *sys.path],
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
-                start_new_session=True,  # Ctrl-C is for the parent to handle
-            )
+    def __init__(self, child: processes.Child) -> None:
+        self._process, self._channel = child
         self._sender, self._receiver = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._ready = self._receiver.submit(_receive, self._channel)
         self._replies: deque[Future[Any]] = deque(maxlen=_QUEUED)
@@ -96,7 +89,10 @@ class _Worker:
     def has_room(self) -> bool:
         return self._ready.done() and (len(self._replies) < _QUEUED or self._replies[0].done())
 
-    def submit(self, decode: object, block: object) -> Future[Harvest]:
+    def backlog(self) -> int:
+        return sum(not reply.done() for reply in self._replies)
+
+    def submit(self, decode: object, block: object) -> Reply:
         if decode is not self._decode:
             self._decode = decode
             self._sender.submit(_send, self._channel, decode)
@@ -112,9 +108,9 @@ class _Worker:
         self._channel.close()
 
 
-def _result(reply: Future[Harvest], decode_here: Callable[[], Harvest]) -> Harvest:
+def _result(reply: Reply, decode_here: Callable[[], Harvest]) -> Harvest:
     try:
-        return reply.result()
+        return reply.result() or decode_here()
     except OSError:  # the worker has died
         return decode_here()
 
@@ -126,30 +122,45 @@ class Pool:
         self._workers: list[_Worker] = []
         self._started = False
         self._bytes = 0
+        self._submitting = threading.Lock()
+        self._decoding = threading.Lock()  # it holds the GIL, so two at once would only double its memory
+
+    @property
+    def size(self) -> int:
+        return 1 + len(self._workers)
 
     def start(self) -> None:
-        if self._started or os.name != "posix" or not sys.executable:
-            return
-        self._started = True
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        with suppress(OSError):  # where no process can be started, this one does it all
-            for _ in range(min(cores - 1, _MOST_WORKERS)):
-                self._workers.append(_Worker())
+        if not self._started:
+            self._started = True
+            self._workers = [_Worker(child) for child in processes.start()]
+
+    def run(self, decode: Callable[[bytes], Harvest], block: bytes) -> Harvest:
+        """One block, for any thread. A small one is not worth sending."""
+
+        def decode_here() -> Harvest:
+            with self._decoding:
+                return decode(block)
+
+        if not (self._workers and _SMALLEST_SENT < len(block) < _LARGEST_SENT):
+            return decode_here()
+        with self._submitting:
+            reply = min(self._workers, key=_Worker.backlog).submit(decode, block)
+        return _result(reply, decode_here)
 
     def map(self, decode: Callable[[Block], Harvest], blocks: Iterable[Block | Extent]) -> Iterator[Harvest]:
         """Each block's harvest, in order."""
-        waiting: deque[tuple[Future[Harvest], Callable[[], Harvest]]] = deque()
-        most_waiting = 2 * _QUEUED * (_MOST_WORKERS + 1)
+        waiting: deque[tuple[Reply, Callable[[], Harvest]]] = deque()
+        most_waiting = 2 * _QUEUED * (processes.MOST_WORKERS + 1)
         for block in blocks:
             size = sum(map(len, block)) if isinstance(block, list) else len(block)
             self._bytes += size
-            if self._bytes > WORTHWHILE_BYTES:
+            if self._bytes > processes.WORTHWHILE_BYTES:
                 self.start()
             worker = next((worker for worker in self._workers if worker.has_room()), None)
             if worker and MIB < size < _LARGEST_SENT:
                 waiting.append((worker.submit(decode, block), partial(_decoded, decode, block)))
             else:
-                done: Future[Harvest] = Future()
+                done: Future[Any] = Future()
                 done.set_result(_decoded(decode, block))
                 waiting.append((done, done.result))
             while waiting and (waiting[0][0].done() or len(waiting) > most_waiting):

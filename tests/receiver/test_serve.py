@@ -2,9 +2,12 @@
 
 import gzip
 import json
+import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 import pytest
@@ -97,6 +100,7 @@ def test_a_bad_span_is_rejected_and_the_rest_are_kept(server):
     ("body", "headers", "status", "words"),
     [
         (b"\xff\xff\xff", PROTOBUF, 400, "protobuf"),
+        (b"\xff" * 100_000, PROTOBUF, 400, "protobuf"),
         (b"plain", PROTOBUF | GZIP, 400, "gzip"),
         (gzip.compress(bytes(1000))[:-12], PROTOBUF | GZIP, 400, "gzip"),
         (bytes(2 << 20), PROTOBUF, 413, "1 MiB"),
@@ -104,7 +108,7 @@ def test_a_bad_span_is_rejected_and_the_rest_are_kept(server):
         (b"", {"Content-Type": "text/plain"}, 415, "Content-Type"),
         (b"", PROTOBUF | {"Content-Encoding": "br"}, 415, "Content-Encoding"),
     ],
-    ids=["garbage", "not gzip", "cut gzip", "large", "large once inflated", "text", "brotli"],
+    ids=["garbage", "much garbage", "not gzip", "cut gzip", "large", "large once inflated", "text", "brotli"],
 )
 def test_a_bad_request_gets_the_specifications_status(server, body, headers, status, words):
     before = server.total("serve_refused_requests_total")
@@ -121,6 +125,24 @@ def test_errors_follow_the_requests_encoding(server):
     assert export(server, b"\xff\xff\xff") == grpc.StatusCode.INVALID_ARGUMENT
     for compression in (grpc.Compression.NoCompression, grpc.Compression.Gzip):
         assert export(server, bytes(2 << 20), compression=compression) == grpc.StatusCode.RESOURCE_EXHAUSTED
+
+
+def test_each_sender_gets_its_own_reply_also_once_the_decoders_have_died(tmp_path):
+    def send(bad):
+        nameless = [row | {"span_id": ""} for row in waiting_request(200)[:1]]
+        body = request_of(*(waiting_request(200) for _ in range(100)), *[nameless] * bad)
+        return export(server, body).partial_success.rejected_spans
+
+    with receiver(tmp_path, "--quiet-after", "200ms") as server, ThreadPoolExecutor(4) as senders:
+        assert list(senders.map(send, range(12))) == list(range(12))
+        pid = server.process.pid
+        decoders = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        assert decoders or len(os.sched_getaffinity(0)) == 1
+        replies = senders.map(send, range(12))
+        for decoder in decoders:
+            os.kill(int(decoder), signal.SIGKILL)
+        assert list(replies) == list(range(12))
+        server.wait_for(GAPS, 2400)
 
 
 def test_a_full_receiver_asks_for_a_retry_and_sigterm_finishes_all_that_it_took(tmp_path):

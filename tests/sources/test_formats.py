@@ -8,7 +8,6 @@ import pytest
 import otel_gap
 from otel_gap.errors import InputError
 from otel_gap.sources import otlp_json, otlp_proto
-from otel_gap.sources.spans import Skipped
 from tests.sources import exports as x
 from tests.sources.exports import STEPS, Step, dumps, spans_of
 from tests.support import corpus
@@ -125,9 +124,9 @@ def test_a_short_trace_id_meets_its_padded_form_in_spans_and_links(saved):
     ("module", "write"), [(otlp_json, lambda s: dumps(x.otlp(s))), (otlp_proto, x.protobuf)]
 )
 def test_a_request_decodes_to_a_batch_and_counts_its_bad_spans(module, write):
-    skipped = Skipped()
-    batch = module.decode_request(write([*STEPS, STEPS[0]._replace(id="")]), skipped)
-    assert (batch["span_id"].to_pylist(), skipped.count) == ([step.id for step in STEPS], 1)
-    assert len(module.decode_request(write([]))) == 0
+    harvest = module.decode_request(write([*STEPS, STEPS[0]._replace(id="")]))
+    (batch,) = harvest.batches
+    assert (batch["span_id"].to_pylist(), harvest.skipped.count) == ([step.id for step in STEPS], 1)
+    assert not module.decode_request(write([])).batches
     with pytest.raises(InputError, match="not an OTLP"):
         module.decode_request(write(STEPS)[:-3])

@@ -8,6 +8,7 @@ import sys
 import pyarrow as pa
 import pytest
 
+from otel_gap import processes
 from otel_gap.sources import ReadLog, ReadOptions, read, workers
 from tests.sources import exports
 from tests.support import ROOT
@@ -37,7 +38,7 @@ def test_a_large_file_reads_as_its_compressed_copy_does(tmp_path, monkeypatch, l
     expected, warnings = table_and_warnings(tmp_path / "copy")
     assert len(expected) > 38_000 and "skipped" in warnings[0]
 
-    monkeypatch.setattr(workers, "WORTHWHILE_BYTES", 1)
+    monkeypatch.setattr(processes, "WORTHWHILE_BYTES", 1)
     monkeypatch.setattr(workers._Worker, "has_room", lambda worker: worker._ready.result())
     assert table_and_warnings(export) == (expected, warnings)
 
