@@ -58,6 +58,7 @@ WAIT_SPAN = "wait"
 DELIVER_SPAN = "deliver"
 GAP_SPAN = "gap"
 STALL_SPAN = "stall"
+AGENT_SPANS = (WAIT_SPAN, DELIVER_SPAN, GAP_SPAN, STALL_SPAN)
 
 ATTRIBUTE_PREFIX = "otel_gap."
 CAUSE = "otel_gap.cause"

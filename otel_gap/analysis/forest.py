@@ -15,12 +15,6 @@ from otel_gap.span_names import FETCHES, normalize
 from otel_gap.span_table import Kind
 
 _PRESENT_NS = (14 * 10**17, 25 * 10**17)  # 2014 to 2049
-_AGENT_SPANS = (
-    conventions.WAIT_SPAN,
-    conventions.GAP_SPAN,
-    conventions.DELIVER_SPAN,
-    conventions.STALL_SPAN,
-)
 
 
 class Forest:
@@ -62,7 +56,7 @@ class Forest:
             self.labels("scope").where(conventions.SCOPE.__eq__)
             | self.has_detail(conventions.CAUSE)
             | self.has_detail(conventions.STALL_KIND)
-            | (has_details & (self.kind <= Kind.INTERNAL) & self.named(*_AGENT_SPANS))
+            | (has_details & (self.kind <= Kind.INTERNAL) & self.named(*conventions.AGENT_SPANS))
         )
         return ours
 

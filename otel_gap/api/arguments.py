@@ -18,12 +18,12 @@ def several(value: Any) -> list[Any]:
     return list(value) if is_column or isinstance(value, Iterator | list | tuple | Set) else [value]
 
 
-def _patterns(option: str, value: Names) -> list[str]:
-    patterns = several(value)
-    for pattern in patterns:
-        if not isinstance(pattern, str):
-            raise InputError(f"{option} takes text or a list of texts, not {type(pattern).__name__}")
-    return patterns
+def texts(option: str, value: Names) -> list[str]:
+    values = several(value)
+    for each in values:
+        if not isinstance(each, str):
+            raise InputError(f"{option} takes text or a list of texts, not {type(each).__name__}")
+    return values
 
 
 def selection_of(
@@ -45,9 +45,9 @@ def selection_of(
         raise InputError(f"--since ({since}) must be earlier than --until ({until})")
     return Selection(
         min_gap_ns=round(seconds * 1e9),
-        services=_patterns("service", service),
-        spans=_patterns("span", span),
+        services=texts("service", service),
+        spans=texts("span", span),
         since_ns=since_ns,
         until_ns=until_ns,
-        ignore=_patterns("ignore", ignore),
+        ignore=texts("ignore", ignore),
     )

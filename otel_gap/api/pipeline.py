@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,20 +15,14 @@ from otel_gap.analysis.partition import Part, analyze_partition
 from otel_gap.analysis.result import Result, summarize
 from otel_gap.analysis.selection import Selection
 from otel_gap.api.analysis import Analysis
-from otel_gap.api.arguments import selection_of, several
+from otel_gap.api.arguments import selection_of, several, texts
 from otel_gap.conventions import DEFAULT_MIN_GAP
 from otel_gap.errors import InputError
 from otel_gap.sources import read
 from otel_gap.sources.options import ReadLog, ReadOptions
+from otel_gap.sources.reader import Source
 from otel_gap.sources.spool import Spool
 from otel_gap.span_table import SCHEMA
-
-if TYPE_CHECKING:
-    from typing import TypeAlias
-
-    import pandas as pd
-
-    Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | pa.Table
 
 _MOST_WORKERS = 4  # each holds a partition in memory
 
@@ -61,7 +55,7 @@ def analyze(
         columns=columns or {},
         time_unit=time_unit,
         headers=headers or {},
-        trace_ids=several(trace),
+        trace_ids=texts("trace", trace),
         services=selection.services,
         since_ns=selection.since_ns,
         until_ns=selection.until_ns,

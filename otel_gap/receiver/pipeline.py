@@ -41,7 +41,7 @@ class Pipeline(Collector):
         self._operations = Histogram(streams.OPERATIONS.metric, "Duration of entry spans.", by_cause=False)
         self._recent: deque[pa.Table] = deque()
         self._recent_bytes = 0
-        self.analysed_spans = self._failed_spans = 0
+        self.analyzed_spans = self._failed_spans = 0
         self.scraped_spans: int | None = None  # how many had been analysed at the last scrape
 
     def sweep(self, now: float = inf) -> None:
@@ -56,7 +56,7 @@ class Pipeline(Collector):
             with self._lock:
                 self._gaps.record(part.gaps)
                 self._operations.record(part.entries)
-                self.analysed_spans += len(spans)
+                self.analyzed_spans += len(spans)
                 self._recent.append(spans)
                 self._recent_bytes += size_of(spans)
                 while self._recent_bytes > self._most_recent_bytes and len(self._recent) > 1:
@@ -76,13 +76,13 @@ class Pipeline(Collector):
     def collect(self) -> Iterator[Metric]:
         with self._lock:
             histograms = [self._gaps.family(), self._operations.family()]
-            analysed = self.scraped_spans = self.analysed_spans
+            analyzed = self.scraped_spans = self.analyzed_spans
         yield from histograms
         counts, intake = self._holding.counts, self.intake
         spans = {
             "accepted": intake.accepted_spans,
             "rejected": intake.rejected_spans,
-            "analyzed": analysed,
+            "analyzed": analyzed,
             "repeated": counts["repeated"],
             "late": counts["late"],
             "failed": self._failed_spans,

@@ -55,10 +55,10 @@ def _serve(settings: Settings, pipeline: Pipeline, say: Callable[[str], None]) -
             pipeline.sweep(time.monotonic())
         pipeline.intake.close()
         pipeline.sweep()
-        say(f"Stopping, with all {pipeline.analysed_spans:,} spans analysed")
+        say(f"Stopping, with all {pipeline.analyzed_spans:,} spans analysed")
 
         def unseen() -> bool:
-            return pipeline.scraped_spans not in (None, pipeline.analysed_spans)
+            return pipeline.scraped_spans not in (None, pipeline.analyzed_spans)
 
         if unseen():
             say(f"Waiting up to {_LAST_SCRAPE_SECONDS} s for a last scrape; another signal ends the wait")

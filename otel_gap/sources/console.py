@@ -10,8 +10,6 @@ from otel_gap.sources import attributes
 from otel_gap.sources.spans import Document, Harvest, Id, Span
 from otel_gap.sources.times import parse_timestamp
 
-_AGENT_SPANS = (conventions.WAIT_SPAN, conventions.DELIVER_SPAN, conventions.GAP_SPAN, conventions.STALL_SPAN)
-
 
 class _Context(Struct):
     trace_id: Id
@@ -41,7 +39,11 @@ def _scope(span: _Span, kind: int) -> str | None:
     if span.instrumentation_scope:
         return attributes.first(span.instrumentation_scope, "name")
     has_ours = any(key.startswith(conventions.ATTRIBUTE_PREFIX) for key in span.attributes or ())
-    return conventions.SCOPE if has_ours and kind <= 1 and span.name.split(" ")[0] in _AGENT_SPANS else None
+    return (
+        conventions.SCOPE
+        if has_ours and kind <= 1 and span.name.split(" ")[0] in conventions.AGENT_SPANS
+        else None
+    )
 
 
 def _convert(document: Document) -> Span:

@@ -15,6 +15,7 @@ SPANS = table(waiting_request(500))
         ({"min_gap": timedelta(seconds=-1)}, "cannot be negative"),
         ({"since": 5}, "not a time"),
         ({"service": 5}, "service takes text"),
+        ({"trace": 5}, "trace takes text"),
         ({"ignore": ["GET /", None]}, "ignore takes text"),
         ({"time_unit": "days"}, "unknown time unit"),
     ],
