@@ -14,7 +14,8 @@ from pathlib import Path
 
 import kafka
 
-from benchmarks.kafka_send import TOPIC, VALUE, broker, instrumented, providers
+from benchmarks.kafka_send import TOPIC, VALUE, broker, providers
+from benchmarks.sdk import instrumented
 from otel_gap import GapInstrumentor
 
 STRIDE = 1000

@@ -17,9 +17,8 @@ import kafka
 from opentelemetry.instrumentation.kafka import KafkaInstrumentor
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
+from benchmarks.sdk import instrumented, new_provider
 from otel_gap import GapInstrumentor
 from otel_gap.demo.broker import EmbeddedBroker
 from tests.servers.kafka import Kafka
@@ -29,24 +28,8 @@ VALUE = b"x" * 100
 SENDS_PER_ROUND = {"send": 2000, "send + get": 400}
 
 
-class DroppingExporter(SpanExporter):
-    def export(self, spans):
-        return SpanExportResult.SUCCESS
-
-
 def providers():
-    tracer_provider = TracerProvider()
-    tracer_provider.add_span_processor(BatchSpanProcessor(DroppingExporter(), max_queue_size=8192))
-    return {"tracer_provider": tracer_provider, "meter_provider": MeterProvider([InMemoryMetricReader()])}
-
-
-@contextmanager
-def instrumented(instrumentor, **options):
-    instrumentor.instrument(**options)
-    try:
-        yield
-    finally:
-        instrumentor.uninstrument()
+    return {"tracer_provider": new_provider(), "meter_provider": MeterProvider([InMemoryMetricReader()])}
 
 
 @contextmanager

@@ -1,9 +1,10 @@
 """What `--gap_detect all` costs, against the plain SDK in the same run.
 
-    python -m benchmarks.live_overhead [spans] [flask] [idle]
+    python -m benchmarks.live_overhead [spans] [flask] [flask-dropping] [idle]
 
 The two sides take turns in short rounds, so that a change in the machine's speed meets both alike.
-Spans go through the SDK's batch processor to an exporter that drops them, which flatters the plain SDK.
+Spans go through the SDK's batch processor. In `flask` they are then encoded as OTLP; elsewhere they are
+dropped, which flatters the plain SDK.
 """
 
 import argparse
@@ -13,44 +14,29 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, nullcontext
+from functools import partial
 from itertools import cycle, islice, permutations
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import median
 
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 from opentelemetry.trace import SpanKind
 
+from benchmarks.sdk import DroppingExporter, EncodingExporter, instrumented, new_provider
 from otel_gap import GapInstrumentor
 from tests.servers import free_port, listening, running
 
 
-class DroppingExporter(SpanExporter):
-    def export(self, spans):
-        return SpanExportResult.SUCCESS
-
-
-def new_provider():
-    provider = TracerProvider()
-    provider.add_span_processor(BatchSpanProcessor(DroppingExporter(), max_queue_size=8192))
-    return provider
-
-
-@contextmanager
 def agent(provider, meters=None):
-    GapInstrumentor().instrument(tracer_provider=provider, meter_provider=meters, detect="all")
-    try:
-        yield
-    finally:
-        GapInstrumentor().uninstrument()
+    return instrumented(GapInstrumentor(), tracer_provider=provider, meter_provider=meters, detect="all")
 
 
 def summary(ratios):
-    low, _, high = quantiles(ratios)
-    return f"{median(ratios):.3f} (quartiles {low:.3f} to {high:.3f}, {len(ratios)} rounds)"
+    """The median, and the range that holds the true one with 95% confidence."""
+    ordered, middle, reach = sorted(ratios), len(ratios) // 2, round(len(ratios) ** 0.5)
+    return f"{median(ratios):.3f} ({ordered[middle - reach]:.3f} to {ordered[middle + reach]:.3f})"
 
 
 def spans(rounds=150, requests=100):
@@ -78,12 +64,13 @@ def spans(rounds=150, requests=100):
     print("  agent with metrics:", summary([each[2] / each[0] for each in times]))
 
 
-def flask_app():
+def flask_app(encodes):
     """Three spans, and next to nothing else. `/off`, `/on` and `/metrics` switch the agent."""
     from flask import Flask
     from opentelemetry.instrumentation.flask import FlaskInstrumentor
 
-    app, provider, stack = Flask(__name__), new_provider(), ExitStack()
+    app, stack = Flask(__name__), ExitStack()
+    provider = new_provider(EncodingExporter if encodes else DroppingExporter)
     meters = MeterProvider([InMemoryMetricReader()])
     FlaskInstrumentor().instrument_app(app, tracer_provider=provider, meter_provider=meters)
     tracer = provider.get_tracer("shop")
@@ -105,7 +92,7 @@ def flask_app():
     return app
 
 
-def flask(rounds=240, seconds=0.2):
+def flask(encodes, rounds=360, seconds=0.2):
     port = free_port()
 
     def get(path):
@@ -131,7 +118,8 @@ def flask(rounds=240, seconds=0.2):
         return len(done) / (time.perf_counter() - started)
 
     # One process serves both sides: two of the same program differ by more than the agent costs.
-    command = [sys.executable, "-m", "gunicorn", "-b", f"127.0.0.1:{port}", f"{__spec__.name}:flask_app()"]
+    app = f"{__spec__.name}:flask_app({encodes})"
+    command = [sys.executable, "-m", "gunicorn", "-b", f"127.0.0.1:{port}", app]
     with (
         tempfile.TemporaryDirectory() as folder,
         running(command, Path(folder, "log"), lambda: listening(port)),
@@ -139,7 +127,8 @@ def flask(rounds=240, seconds=0.2):
         throughput("on")
         orders = islice(cycle(permutations(("off", "on", "metrics"))), rounds)
         rates = [{state: throughput(state) for state in order} for order in orders]
-    print(f"Flask under gunicorn, plain SDK: {median(each['off'] for each in rates):.0f} requests a second")
+    print(f"Flask under gunicorn, with its spans {'encoded as OTLP' if encodes else 'dropped'}")
+    print(f"  plain SDK: {median(each['off'] for each in rates):.0f} requests a second")
     print("  agent:", summary([each["on"] / each["off"] for each in rates]))
     print("  agent with metrics:", summary([each["metrics"] / each["off"] for each in rates]))
 
@@ -157,7 +146,13 @@ def idle(seconds=20):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["spans", "flask", "idle"])
+    parts = {
+        "spans": spans,
+        "flask": partial(flask, True),
+        "flask-dropping": partial(flask, False),
+        "idle": idle,
+    }
+    parser.add_argument("parts", nargs="*", default=list(parts))
     print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores")
     for part in parser.parse_args().parts:
-        {"spans": spans, "flask": flask, "idle": idle}[part]()
+        parts[part]()
