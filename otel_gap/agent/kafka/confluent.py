@@ -5,7 +5,7 @@ All that librdkafka tells of a record is its delivery report, and only inside a 
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial, wraps
+from functools import wraps
 from types import ModuleType
 from typing import Any
 
@@ -57,13 +57,16 @@ class Producer(StandIn, cimpl.Producer):
             return super().produce(*args, **kwargs)
         record = new_record(args[0] if args else kwargs.get("topic"))
         _follow(recorder, reports, record)
-        report = partial(reports.serve, recorder, record)
         # In the client's own order: the first one given counts, even if it is None.
         if len(args) > _CALLBACK:
-            args = (*args[:_CALLBACK], partial(report, args[_CALLBACK]), *args[_CALLBACK + 1 :])
+            args = (
+                *args[:_CALLBACK],
+                reports.callback_for(recorder, record, args[_CALLBACK]),
+                *args[_CALLBACK + 1 :],
+            )
         elif args or "topic" in kwargs:
             name = "callback" if "callback" in kwargs else "on_delivery"
-            kwargs[name] = partial(report, kwargs.get(name))
+            kwargs[name] = reports.callback_for(recorder, record, kwargs.get(name))
         try:
             super().produce(*args, **kwargs)
         except (BufferError, KafkaException) as error:
@@ -92,6 +95,7 @@ def _follow(recorder: Recorder, reports: Reports, record: Record) -> None:
 
 @guarded
 def _refused(recorder: Recorder, reports: Reports, record: Record, error: Exception) -> None:
+    reports.catch_up(None)  # or refusals would pile up in a program that does not poll
     record.waiters += 1  # the caller hears of it, so it needs no `deliver` span
     recorder.settled(record, _described(error))
     if isinstance(error, BufferError):
@@ -119,6 +123,8 @@ def _timed(name: str, method: Method) -> Method:
         finally:
             serving.reset(token)
             call.end()
+            if reports is not None:
+                reports.catch_up(call)
             timeout = args[0] if args else kwargs.get("timeout")
             _call_ended(recorder, name, call, timeout, result, error)
             del error  # its traceback refers to this frame

@@ -1,7 +1,13 @@
 """Sees a confluent-kafka producer's delivery reports on their way to the application's callbacks."""
 
+import os
+import weakref
+from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
+from threading import get_ident
 from time import monotonic_ns
 from typing import Any
 
@@ -17,6 +23,10 @@ _IDLE = 10_000_000
 
 Callback = Callable[[Any, Any], object]
 
+_catching_up: set[int] = set()  # threads, which a signal's handler may interrupt inside the histogram's lock
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_catching_up.clear)
+
 
 class Reports:
     """Our notes on one producer. Like the journeys, they take no lock."""
@@ -30,33 +40,65 @@ class Reports:
         self.is_full = False  # it refused a record, and nothing has left its queue since
         self.calls = 0  # under way, and so serving reports as they come
         self.attended_until = 0
+        self._awaited: dict[weakref.ref[Any], tuple[Recorder, Record, dict[Any, Any]]] = {}
+        self._arrived: deque[weakref.ref[Any]] = deque()
+        self._arrive = self._arrived.append
 
-    def serve(
-        self, recorder: Recorder, record: Record, callback: Callback | None, error: Any, message: Any
+    def callback_for(self, recorder: Recorder, record: Record, own: Callback | None) -> Callback:
+        """What the client is given in place of the application's own callback.
+
+        Where there is none, ours runs no Python, or a signal's handler could run inside it, where a
+        `flush` hangs or crashes. The client drops it once called, which leaves the report for `catch_up`.
+        """
+        if (callback := self.default_callback if own is None else own) is not None:
+            return partial(self._serve, recorder, record, callback)
+        report: dict[Any, Any] = {}
+        keep = report.setdefault
+        self._awaited[weakref.ref(keep, self._arrive)] = recorder, record, report
+        return keep
+
+    @guarded
+    def catch_up(self, call: "Call | None") -> None:
+        if not self._arrived or (thread := get_ident()) in _catching_up:
+            return
+        try:
+            _catching_up.add(thread)
+            with suppress(IndexError):  # none is left, whichever thread took the last
+                while True:
+                    recorder, record, report = self._awaited.pop(self._arrived.popleft())
+                    for error, message in report.items():  # none, if the client refused the record
+                        served = record.queued + int((message.latency() or 0) * 1e9)
+                        self._note(recorder, record, call, error, message, served)
+                        if call is not None and served > call.busy_until:
+                            call.busy_until = served
+        finally:
+            _catching_up.discard(thread)
+
+    def _serve(
+        self, recorder: Recorder, record: Record, callback: Callback, error: Any, message: Any
     ) -> None:
-        """The callback of every record."""
-        call = serving.get()
-        self._note(recorder, record, call, error, message)
-        callback = self.default_callback if callback is None else callback
+        call, served = serving.get(), monotonic_ns()
+        if self._arrived:
+            self.catch_up(call)
+        if get_ident() not in _catching_up:
+            self._note(recorder, record, call, error, message, served)
         started = monotonic_ns()
         try:
-            if callback is not None:
-                callback(error, message)
+            callback(error, message)
         finally:
             if call is not None:
                 call.busy_until = monotonic_ns()
-                if callback is not None:
-                    call.in_callbacks += call.busy_until - started
+                call.in_callbacks += call.busy_until - started
 
     @guarded
     def _note(
-        self, recorder: Recorder, record: Record, call: "Call | None", error: Any, message: Any
+        self, recorder: Recorder, record: Record, call: "Call | None", error: Any, message: Any, served: int
     ) -> None:
         self.is_full = False
         if (journey := record.journey) is not None:
             partition = message.partition()
             journey.partition = partition if partition is not None and partition >= 0 else None
-            journey.answer(call.date_of(record) if call else monotonic_ns())
+            journey.answer(call.date_of(record, served) if call else served)
             # `flush` is this client's `get()`, except that it raises nothing: a failure still needs a span.
             if error is None and call is not None and call.waited_for(record, journey.answered):
                 record.waiters += 1
@@ -79,13 +121,12 @@ class Call:
                 self._known_until = reports.attended_until
             reports.calls += 1
 
-    def date_of(self, record: Record) -> int:
-        """When its ack came.
+    def date_of(self, record: Record, now: int) -> int:
+        """When its ack came, given that its report was served at `now`.
 
         A report that was lying in wait does not say for how long. The time since the producer was last
         polled is then left out, since an application that seldom polls would look like a slow broker.
         """
-        now = monotonic_ns()
         self.served = record
         if now - self.busy_until >= _IDLE:
             self._known_until, self._callbacks_when_idle = self.started, self.in_callbacks

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 import weakref
+from contextlib import suppress
 
 import confluent_kafka
 import pytest
@@ -11,6 +12,7 @@ from confluent_kafka.serialization import StringSerializer
 from opentelemetry.trace import StatusCode
 
 from otel_gap import GapInstrumentor
+from otel_gap.agent.kafka.journey import Record
 from tests.agent.clients.drivers import Confluent
 from tests.agent.traced import Traced, launcher, milliseconds, note
 
@@ -168,6 +170,21 @@ def test_a_producer_is_freed_when_it_is_dropped(kafka, topic, traced):
         assert alive() is None
     finally:
         gc.enable()
+
+
+def test_nothing_is_kept_of_records_that_were_served_or_refused(topic, connect, traced):
+    def records():
+        gc.collect()
+        return sum(type(item) is Record for item in gc.get_objects())
+
+    client = connect(traced, queue_buffering_max_messages=10)
+    before = records()
+    for _ in range(100):
+        with suppress(BufferError):
+            client.send(topic)
+    assert records() <= before + 11
+    client.call("flush")
+    assert records() <= before
 
 
 def test_the_undo_puts_the_classes_back():
