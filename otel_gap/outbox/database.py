@@ -1,8 +1,8 @@
 """One table in SQLite, MariaDB, MySQL or PostgreSQL: connections, creation, and the database's clock."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
 from typing import Any
 
@@ -12,6 +12,7 @@ from sqlalchemy.dialects import mysql
 from otel_gap.errors import InputError
 from otel_gap.forks import at_fork
 from otel_gap.outbox.failures import OutboxError, describe
+from otel_gap.outbox.fork_gate import ForkGate
 
 MYSQL = ("mysql", "mariadb")
 # Unless told, MySQL rounds times to seconds and compares text without regard to case.
@@ -108,8 +109,9 @@ class Database:
         self.clock = sa.literal_column(_CLOCKS[self.dialect], sa.DateTime)
         shown = sa.URL.create(self.dialect, None, None, self._url.host, self._url.port, self._url.database)
         self.name = f"SQL at {shown}"
+        self._using: Callable[[], AbstractContextManager[None]] = nullcontext
         if self.dialect == "sqlite":
-            at_fork("before", self.close)  # a child that inherits an open file gets its locks wrong
+            self._using = ForkGate(self._url.database or "", self._engine.dispose, _TIMEOUT).using
         at_fork("after_in_child", self._leave_connections_to_parent)
 
     @contextmanager
@@ -119,11 +121,15 @@ class Database:
         except (sa.exc.SQLAlchemyError, TypeError) as error:  # a TypeError is an unknown option in the URL
             raise OutboxError(f"{self.name} failed: {describe(error)}") from None
 
-    def connect(self) -> sa.Connection:
-        with self.reporting_failures():
-            if not self._is_prepared:
-                self._prepare()
-            return self._engine.connect()
+    @contextmanager
+    def connect(self) -> Iterator[sa.Connection]:
+        with self._using():
+            with self.reporting_failures():
+                if not self._is_prepared:
+                    self._prepare()
+                connection = self._engine.connect()
+            with connection:
+                yield connection
 
     @contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
@@ -138,7 +144,7 @@ class Database:
     def has_table(self) -> bool:
         if self.dialect == "sqlite" and not os.path.exists(self._url.database or ""):
             return False
-        with self.reporting_failures():
+        with self._using(), self.reporting_failures():
             return sa.inspect(self._engine).has_table(self._table.name)
 
     def close(self) -> None:

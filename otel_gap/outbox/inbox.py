@@ -129,6 +129,8 @@ class Inbox:
             if inspect.isawaitable(result):
                 getattr(result, "close", lambda: None)()
                 raise TypeError("the handler must do its work before it returns, so it cannot be async")
+            if inspect.isgenerator(result) or inspect.isasyncgen(result):
+                raise TypeError("the handler must do its work before it returns, so it cannot yield")
             if not transaction.is_active:
                 raise OutboxError("the handler ended the inbox's transaction: return to commit, or raise")
             with self._database.reporting_failures():

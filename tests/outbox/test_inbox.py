@@ -121,7 +121,12 @@ def test_a_handler_that_has_not_done_its_work_is_not_confirmed(make_inbox, callb
     async def never_awaited(record, connection):
         pass
 
+    def never_iterated(record, connection):
+        yield
+
     with make_inbox() as inbox:
+        with pytest.raises(TypeError, match="cannot yield"):
+            inbox.handle(new_record(), never_iterated)
         with pytest.raises(TypeError, match="cannot be async"):
             inbox.handle(new_record(), never_awaited)
         with pytest.raises(OutboxError, match="ended the inbox's transaction"):
