@@ -98,6 +98,18 @@ os.kill(os.getpid(), {number})
     assert "job" in rest
 
 
+def test_a_child_that_gets_only_the_path_starts_quietly(tmp_path):
+    body = """
+import subprocess
+silent = {f"OTEL_{kind}_EXPORTER": "none" for kind in ("TRACES", "METRICS", "LOGS")}
+subprocess.run([sys.executable, "-c", ""], env={"PYTHONPATH": os.environ["PYTHONPATH"], **silent})
+tracer.start_span("work").end()
+"""
+    result = otel_gap_cli("run", sys.executable, script(tmp_path, body))
+    assert result.returncode == 0
+    assert "sitecustomize" not in result.stderr
+
+
 def test_a_program_without_spans_is_told_so():
     result = otel_gap_cli("run", sys.executable, "-c", "pass")
     assert result.returncode == 0

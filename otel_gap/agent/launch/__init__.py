@@ -25,6 +25,8 @@ def environment(trace_file: Path, service: str) -> dict[str, str]:
 
 
 def start_tracing() -> None:
+    if _TRACE_FILE not in os.environ:  # a parent passed on PYTHONPATH, and not the rest
+        return
     from opentelemetry.instrumentation.auto_instrumentation import initialize
     from opentelemetry.sdk.trace import TracerProvider
 
