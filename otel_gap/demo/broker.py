@@ -34,9 +34,7 @@ class Request(IntEnum):
     """Kafka's API keys."""
 
     PRODUCE = 0
-    FETCH = 1
     METADATA = 3
-    INIT_PRODUCER_ID = 22
     END_TRANSACTION = 26
 
 

@@ -4,6 +4,7 @@ import re
 
 from otel_gap.threads.graph import Knot
 from otel_gap.threads.model import On, Pool, Thread
+from otel_gap.threads.python_stacks import in_loop_callback
 
 _BULK_PROCESSOR = re.compile(r"\.action\.bulk\.(BulkProcessor|BulkRequestHandler)[.$]")
 _CONNECTION_POOL = re.compile(
@@ -58,7 +59,7 @@ def advise(knot: Knot, starved: Pool | None) -> str:
             "elsewhere). More workers only put the stall off."
         )
     waits = {thread.wait.on for thread in knot.behind if thread.wait}
-    if On.LOOP in waits or any(frame.function == "Handle._run" for frame in root.stack):
+    if On.LOOP in waits or in_loop_callback(root.stack):
         return (
             f"This call blocks the event loop of {root.name}, and so every task on it. Await an asynchronous "
             "version, or move the call to a thread with asyncio.to_thread()."

@@ -104,6 +104,11 @@ def in_kafka_callback(stack: Stack) -> bool:
     return {"sender.py", "future.py"} <= files
 
 
+def in_loop_callback(stack: Stack) -> bool:
+    """Whether an asyncio loop is running a task or callback here, and so not turning."""
+    return any(frame.function == "Handle._run" for frame in stack)
+
+
 def worker_depth(stack: Stack) -> int | None:
     """Where the loop of a standard thread pool's worker is in the stack. At 0, the worker is idle."""
     for depth in range(max(0, len(stack) - 8), len(stack)):

@@ -11,6 +11,7 @@ from otel_gap.threads.diagnosis import describe, severity, starved_pool
 from otel_gap.threads.graph import Knot, find_knots, merge_alike
 from otel_gap.threads.model import Frame, On, Snapshot
 from otel_gap.threads.places import own_frame
+from otel_gap.threads.python_stacks import in_loop_callback
 from otel_gap.threads.result import Stall
 
 # Waits that are no way to wait for work. Whoever holds a lock through any other may just be
@@ -69,7 +70,7 @@ def _is_stall(
     if root.id in suspects:
         if suspects[root.id].sign is Sign.ABANDONED and on in _NOT_IDLING:
             return True
-        if any(frame.function == "Handle._run" for frame in root.stack):
+        if in_loop_callback(root.stack):
             return True
     if starved_pool(knot, snapshot) and root.wait and root.wait.queued_on:
         return True

@@ -15,7 +15,7 @@ from otel_gap.agent.stalls.stillness import known_threads
 from otel_gap.agent.stalls.tasks import is_running, link_task, task_actor
 from otel_gap.agent.stalls.work import Work
 from otel_gap.threads.model import On, Snapshot, Wait
-from otel_gap.threads.python_stacks import in_kafka_callback, library_wait, worker_depth
+from otel_gap.threads.python_stacks import in_kafka_callback, in_loop_callback, library_wait, worker_depth
 
 
 def survey(running: Collection[int], loops: Collection[Any], blocked: Mapping[Any, int]) -> Snapshot:
@@ -51,7 +51,7 @@ def worth_a_look(idents: Collection[int]) -> set[int]:
 
 def _may_be_stuck(actor: Actor) -> bool:
     stack, wait = actor.thread.stack, actor.thread.wait
-    if in_kafka_callback(stack) or any(frame.function == "Handle._run" for frame in stack):
+    if in_kafka_callback(stack) or in_loop_callback(stack):
         return True
     if wait:
         return wait.on is On.FUTURE and worker_depth(stack) is not None

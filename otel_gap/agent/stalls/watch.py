@@ -11,11 +11,12 @@ from otel_gap.agent.stalls.consumers import Consumers
 from otel_gap.agent.stalls.episodes import Episodes, Mark, marks_of
 from otel_gap.agent.stalls.findings import find_stalls
 from otel_gap.agent.stalls.handed import Handed
+from otel_gap.agent.stalls.loops import Loops
 from otel_gap.agent.stalls.reporter import Reporter
 from otel_gap.agent.stalls.stillness import Stillness
 from otel_gap.agent.stalls.survey import survey, worth_a_look
 from otel_gap.agent.stalls.suspects import Sign, Suspect, Suspects, contexts_by_key
-from otel_gap.agent.stalls.tasks import Loops, is_running, loop_of
+from otel_gap.agent.stalls.tasks import is_running, loop_of
 
 _SHARE = 0.02  # of a core, that repeated looks may take from the application
 _FIRST_SHARE = 0.2  # while a stall may be waiting for its first report
