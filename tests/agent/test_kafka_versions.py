@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 import requests
 
-from tests.agent.traced import launcher
+from tests.agent.traced import launcher, run_tests
 from tests.servers import free_port, listening, running
 from tests.servers.kafka import shared_kafka
 from tests.servers.pythons import with_packages
-from tests.support import ROOT, eventually
+from tests.support import eventually
 
 pytestmark = pytest.mark.slow
 OLDER = ("2.0.2", "2.3.3")
@@ -31,12 +31,10 @@ def test_every_behaviour_holds_on_the_older_clients():
     def run_suite(version, environment):
         check = [sys.executable, "-c", "import kafka; print(kafka.__version__)"]
         assert subprocess.check_output(check, env=environment, text=True).strip() == version
-        suite = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", HERE / "kafka_python"]
-        return subprocess.run(suite, env=environment, cwd=ROOT, capture_output=True, text=True)
+        run_tests(environment, HERE / "kafka_python")
 
     with ThreadPoolExecutor() as pool:  # the suite mostly sleeps
-        for result in pool.map(run_suite, OLDER, [environment_with(version) for version in OLDER]):
-            assert result.returncode == 0, result.stdout[-6000:]
+        list(pool.map(run_suite, OLDER, [environment_with(version) for version in OLDER]))
 
 
 def printed_spans(log):

@@ -1,5 +1,6 @@
 """An SDK that keeps what the agent reports, for the tests to read."""
 
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from otel_gap import GapInstrumentor
+from tests.support import ROOT
 
 
 class Traced:
@@ -56,6 +58,14 @@ def milliseconds(span):
 
 def note(span, name):
     return span.attributes.get(f"otel_gap.kafka.{name}")
+
+
+def run_tests(environment, *arguments):
+    """Runs tests in a side environment, and returns what pytest printed. They must pass."""
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *arguments]
+    result = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[-6000:]
+    return result.stdout
 
 
 def launcher(*arguments):

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
+from tests.agent.traced import run_tests
 from tests.servers.pythons import with_packages
-from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -18,17 +18,5 @@ def test_the_main_behaviour_holds_on_older_clients():
         b"0.12.0",
         b"2.6.0",
     ]
-    chosen = "(late_ack or nobody_waits or same_callbacks or lingering) and not KafkaPython"
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "no:cacheprovider",
-        "tests/agent/clients",
-        "-k",
-        chosen,
-    ]
-    result = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout[-6000:]
+    chosen = "(late_ack or nobody_waits or same_callbacks or lingering or by_a_handler) and not KafkaPython"
+    run_tests(environment, "tests/agent/clients", "-k", chosen)

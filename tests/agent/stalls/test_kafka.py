@@ -1,7 +1,5 @@
 """Consumers that do not come back, and producers that wait in their own callbacks."""
 
-import subprocess
-import sys
 import threading
 from contextlib import closing, suppress
 from itertools import permutations
@@ -13,8 +11,9 @@ from opentelemetry.instrumentation.kafka import KafkaInstrumentor
 
 from otel_gap import GapInstrumentor
 from otel_gap.demo.broker import EmbeddedBroker
+from tests.agent.traced import run_tests
 from tests.servers.pythons import with_packages
-from tests.support import ROOT, eventually
+from tests.support import eventually
 
 
 @pytest.fixture(scope="module")
@@ -162,18 +161,5 @@ def test_the_hook_and_the_stock_wrapper_come_and_go_in_any_order(steps, undo):
 @pytest.mark.slow
 @pytest.mark.parametrize("release", ["2.0.2", "2.2.15"])
 def test_older_clients_are_watched_too(release):
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "no:cacheprovider",
-        __file__,
-        "-k",
-        "(come_back and next) or (callback and get)",
-    ]
-    result = subprocess.run(
-        command, env=with_packages(f"kafka-python=={release}"), cwd=ROOT, capture_output=True, text=True
-    )
-    assert "2 passed" in result.stdout, result.stdout
+    chosen = "(come_back and next) or (callback and get)"
+    assert "2 passed" in run_tests(with_packages(f"kafka-python=={release}"), __file__, "-k", chosen)
