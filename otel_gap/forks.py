@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from opentelemetry.metrics import Instrument
 
@@ -13,8 +13,8 @@ InstrumentT = TypeVar("InstrumentT", bound=Instrument)
 _instruments: weakref.WeakSet[Instrument] = weakref.WeakSet()
 
 
-def at_fork(when: Literal["before", "after_in_child"], method: Callable[[], None]) -> None:
-    """Call a bound method at each fork, for as long as its object lives."""
+def after_fork(method: Callable[[], None]) -> None:
+    """Call a bound method in each forked child, for as long as its object lives."""
     reference = weakref.WeakMethod(method)
 
     def call() -> None:
@@ -22,7 +22,7 @@ def at_fork(when: Literal["before", "after_in_child"], method: Callable[[], None
             alive()
 
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(**{when: call})
+        os.register_at_fork(after_in_child=call)
 
 
 def fork_safe(instrument: InstrumentT) -> InstrumentT:

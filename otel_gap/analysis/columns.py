@@ -94,7 +94,7 @@ class Labels:
 
     def where(self, test: Callable[[str], object]) -> Bools:
         passed = np.array([*(bool(test(value)) for value in self.values), False])
-        return passed[self.codes]
+        return passed.take(self.codes) if passed.any() else np.zeros(len(self.codes), np.bool_)
 
     def to_list(self) -> list[str | None]:
         texts: list[str | None] = np.array([*self.values, None], dtype=object)[self.codes].tolist()

@@ -102,17 +102,17 @@ class _Replaced:
     def __init__(self, ascending: Floats, old: Floats, new: Floats) -> None:
         self._ascending, self._new = ascending, np.sort(new)
         old, order = np.sort(old), np.arange(len(old))
-        gone = np.searchsorted(ascending, old) + order - np.searchsorted(old, old)
+        gone = ascending.searchsorted(old) + order - old.searchsorted(old)
         self._kept_before_gone = gone - order
-        below = np.searchsorted(ascending, self._new)
-        self._places_of_new = below - np.searchsorted(gone, below) + order
+        below = ascending.searchsorted(self._new)
+        self._places_of_new = below - gone.searchsorted(below) + order
 
     def __len__(self) -> int:
         return len(self._ascending)
 
     def __getitem__(self, place: int) -> float:
-        new_before = int(np.searchsorted(self._places_of_new, place))
+        new_before = int(self._places_of_new.searchsorted(place))
         if new_before < len(self._new) and self._places_of_new[new_before] == place:
             return float(self._new[new_before])
         kept = place - new_before
-        return float(self._ascending[kept + np.searchsorted(self._kept_before_gone, kept, "right")])
+        return float(self._ascending[kept + self._kept_before_gone.searchsorted(kept, "right")])

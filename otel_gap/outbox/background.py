@@ -5,7 +5,7 @@ import threading
 from abc import ABC, abstractmethod
 from contextlib import suppress
 
-from otel_gap.forks import at_fork
+from otel_gap.forks import after_fork
 from otel_gap.outbox.failures import Complaints, describe
 
 CLOSE_TIMEOUT = 5.0
@@ -18,7 +18,7 @@ class Background(ABC):
         self._name = name
         self._complaints = Complaints()
         self._reset()
-        at_fork("after_in_child", self._reset)
+        after_fork(self._reset)
 
     def close(self, timeout: float = CLOSE_TIMEOUT) -> None:
         atexit.unregister(self.close)

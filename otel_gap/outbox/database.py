@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 
 from otel_gap.errors import InputError
-from otel_gap.forks import at_fork
+from otel_gap.forks import after_fork
 from otel_gap.outbox.failures import OutboxError, describe
 from otel_gap.outbox.fork_gate import ForkGate
 
@@ -112,7 +112,7 @@ class Database:
         self._using: Callable[[], AbstractContextManager[None]] = nullcontext
         if self.dialect == "sqlite":
             self._using = ForkGate(self._url.database or "", self._engine.dispose, _TIMEOUT).using
-        at_fork("after_in_child", self._leave_connections_to_parent)
+        after_fork(self._leave_connections_to_parent)
 
     @contextmanager
     def reporting_failures(self) -> Iterator[None]:

@@ -19,6 +19,7 @@ from otel_gap.sources.attributes import NO_MESSAGING, Attributes, Messaging, Ori
 from otel_gap.sources.spans import BAD_JSON, BATCH_ROWS, Document, Harvest
 
 Row = TypeVar("Row")
+Read = Callable[[Any], Attributes]
 
 # Decoded spans are taken apart while they are still in the CPU's cache, which is twice as fast.
 _CHUNK_ROWS = 400
@@ -51,13 +52,12 @@ def _mentioning_a_marker(raws: Sequence[Document]) -> list[int]:
 class _Described:
     """The rows whose attributes are worth reading. Equal attributes are read once."""
 
-    def __init__(self, read: Callable[[Any], Attributes]) -> None:
-        self._read = read
+    def __init__(self) -> None:
         self.rows: list[int] = []
         self.raws: list[Hashable] = []
         self.ours: set[int] = set()  # the rows in the agent's scope
 
-    def columns(self, size: int, bad: dict[int, str]) -> dict[str, Any]:
+    def columns(self, size: int, read: Read, bad: dict[int, str]) -> dict[str, Any]:
         """Adds to `bad` the rows whose attributes cannot be read."""
         distinct, codes = arrays.factorize(self.raws)
         messaging = [NO_MESSAGING] * (len(distinct) + 1)
@@ -65,7 +65,7 @@ class _Described:
         reasons: dict[int, str] = {}
         for code, raw in enumerate(distinct):
             try:
-                values = self._read(raw)
+                values = read(raw)
                 messaging[code] = attributes.messaging_of(values)
                 for scope in (None, conventions.SCOPE) if self.ours else (None,):
                     if (own := attributes.details_of(values, scope)) is not None:
@@ -90,10 +90,10 @@ class _Described:
 class Columns:
     """One batch in the making."""
 
-    def __init__(self, read_attributes: Callable[[Any], Attributes]) -> None:
+    def __init__(self) -> None:
         self.size = 0
         self.runs: list[tuple[Origin, int, int]] = []  # each with its number of spans, and its place
-        self.described = _Described(read_attributes)
+        self.described = _Described()
         self._trace_ids, self._span_ids, self._parent_ids = Ids(), Ids(), Ids(optional=True)
         self._names: Factor[str | bytes | None] = Factor()
         self._kinds = bytearray()
@@ -137,7 +137,7 @@ class Columns:
         self.described.rows += [base + row for row in described]
         self.described.raws += raw_attributes
 
-    def finish(self, harvest: Harvest) -> None:
+    def finish(self, harvest: Harvest, read_attributes: Read) -> None:
         starts, ends = (np.frombuffer(bytes(times), np.int64) for times in (self._starts, self._ends))
         names, name_codes = self._names.result()
         errors = np.zeros(self.size, np.bool_)
@@ -160,7 +160,7 @@ class Columns:
                 "end_ns": arrays.numbers(ends, ends > 0),
                 "error": arrays.flags(errors),
                 **arrays.grouped_labels(Origin._fields, distinct_origins, origin_of_run.repeat(counts)),
-                **self.described.columns(self.size, bad),
+                **self.described.columns(self.size, read_attributes, bad),
                 "links": arrays.links(self.size, self._links),
             }
         )
@@ -179,7 +179,7 @@ class Gatherer(ABC, Generic[Row]):
 
     def __init__(self, harvest: Harvest) -> None:
         self._harvest = harvest
-        self._columns = Columns(self._read_attributes)
+        self._columns = Columns()
         self._rows: list[Row] = []
         self._ours: list[int] = []  # those of the rows that are in the agent's scope
 
@@ -216,8 +216,8 @@ class Gatherer(ABC, Generic[Row]):
         if self._rows:
             self._take_apart()
         if self._columns.size:
-            self._columns.finish(self._harvest)
-            self._columns = Columns(self._read_attributes)
+            self._columns.finish(self._harvest, self._read_attributes)
+            self._columns = Columns()
 
     @classmethod
     def decode(cls, body: bytes, encoding: str, malformed: tuple[type[Exception], ...]) -> Harvest:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import compress
+from operator import attrgetter
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -22,6 +24,10 @@ _RESOURCE_SPANS_TAG = b"\x0a"
 _LEGACY_SCOPE_SPANS = 1000  # the field's number while it was `instrumentation_library_spans`
 _MAY_BE_MALFORMED = ("name", "trace_state", "attributes", "events", "status", "resource")
 _UNPARSED = (*_MAY_BE_MALFORMED, "links")  # each list that is touched would become a Python object
+_FIELDS = attrgetter(
+    *("trace_id", "span_id", "parent_span_id", "name", "kind", "status"),
+    *("start_time_unix_nano", "end_time_unix_nano", "links"),
+)
 
 
 @cache
@@ -84,13 +90,13 @@ class Requests(Gatherer[Any]):
         )
         for (resource, group), (_, raw_group) in zip(_groups(parsed), _groups(raw), strict=True):
             spans = group.spans[:]
+            rows = list(zip(map(_FIELDS, spans), spans, raw_group.spans[:], strict=True))
             # Metrics and logs parse under this schema too, but have nothing where a span has its times.
             if any(span.start_time_unix_nano or span.end_time_unix_nano for span in spans):
-                rows = list(zip(spans, raw_group.spans[:], strict=True))
                 self._append(self._origin(resource, group.scope.name), self._with_ids(rows))
 
     def _with_ids(self, rows: list[Any]) -> Sequence[Any]:
-        good = [row for row in rows if row[0].trace_id and row[0].span_id]
+        good = [row for row in rows if row[0][0] and row[0][1]]
         if len(good) < len(rows):
             self._harvest.skipped.add(self._harvest.place, "a span has no id", len(rows) - len(good))
         return good
@@ -103,18 +109,20 @@ class Requests(Gatherer[Any]):
         return origin
 
     def _add_columns(self, rows: list[Any]) -> None:
-        spans, raws = [row[0] for row in rows], [row[1] for row in rows]
+        fields, spans, raws = zip(*rows, strict=True)
+        traces, ids, parents, names, kinds, statuses, starts, ends, links = zip(*fields, strict=True)
         described = self._worth_reading(raws)
+        code_of = {status: _status_code(status) for status in set(statuses)}
         self._columns.extend(
-            trace_ids=[span.trace_id.hex() for span in spans],
-            span_ids=[span.span_id.hex() for span in spans],
-            parent_ids=[span.parent_span_id.hex() for span in spans],
-            names=[span.name for span in spans],
-            kinds=[span.kind for span in spans],
-            statuses=[span.status and _status_code(span.status) for span in spans],
-            starts=[span.start_time_unix_nano for span in spans],
-            ends=[span.end_time_unix_nano for span in spans],
-            links={i: _links(raws[i]) for i, span in enumerate(spans) if span.links},
+            trace_ids=list(map(bytes.hex, traces)),
+            span_ids=list(map(bytes.hex, ids)),
+            parent_ids=list(map(bytes.hex, parents)),
+            names=names,
+            kinds=kinds,
+            statuses=list(map(code_of.__getitem__, statuses)),
+            starts=starts,
+            ends=ends,
+            links={i: _links(raws[i]) for i in compress(range(len(rows)), links)},
             described=described,
             raw_attributes=[tuple(spans[i].attributes[:]) for i in described],
         )

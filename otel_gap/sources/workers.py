@@ -73,7 +73,9 @@ def serve() -> None:
                 if callable(message):
                     decode = message
                 else:
-                    sender.submit(_send, channel, _attempted(decode, message))
+                    sent = sender.submit(_send, channel, _attempted(decode, message))
+                    if isinstance(message, bytes) and len(message) < MIB:
+                        sent.result()  # someone waits for it, and the next block would keep the GIL
         finally:
             channel.shutdown(socket.SHUT_RDWR)
 
