@@ -18,6 +18,8 @@ _STEPS: dict[type, tuple[str, str]] = {
     AsyncGeneratorType: ("ag_frame", "ag_await"),
 }
 _WRAPPERS = ("async_generator_asend", "async_generator_athrow", "coroutine_wrapper", "anext_awaitable")
+_MIDDLEWARE = "starlette.middleware.base"
+_CLOSER = "close_recv_stream_on_response_sent"  # a task that older releases run beside the handler's
 _GATHERING: Any = getattr(asyncio.tasks, "_GatheringFuture", None)
 
 
@@ -46,8 +48,9 @@ class Chain:
         """The task or future that a library has put in the place of this one's own `await`."""
         if (depth := self._depth_of("asyncio.tasks", "wait_for")) is not None:
             found = [each for each in held_by(self.steps[depth]) if each is not self.waiter]
-        elif (depth := self._depth_of("starlette.middleware.base", "call_next")) is not None:
-            found = self._group_at(depth)
+        elif (depth := self._depth_of(_MIDDLEWARE, "call_next")) is not None:
+            tasks = self._group_at(depth)
+            found = [each for each in tasks if Chain(each)._depth_of(_MIDDLEWARE, _CLOSER) is None]
         else:
             return None
         pending = _pending(found)
