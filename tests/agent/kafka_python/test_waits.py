@@ -2,6 +2,7 @@ import inspect
 import threading
 import time
 
+import confluent_kafka
 import kafka
 import pytest
 from kafka import KafkaProducer
@@ -14,6 +15,9 @@ from tests.agent.traced import Traced, milliseconds, note
 has_transactions = pytest.mark.skipif(not hasattr(KafkaProducer, "init_transactions"), reason="since 2.2")
 has_buffer_pool = pytest.mark.skipif(not hasattr(kafka.producer, "buffer"), reason="until 2.1")
 splits_batches = pytest.mark.skipif(kafka.__version__ < "3", reason="since 3.0")
+delays_metadata = pytest.mark.skipif(
+    confluent_kafka.libversion()[1] < 0x020F0000, reason="the embedded broker can since librdkafka 2.15"
+)
 MESSAGE_TOO_LARGE = 10
 
 
@@ -92,6 +96,7 @@ def test_only_the_time_that_the_caller_waited_is_split(broker, connect):
     assert note(traced.span("wait orders"), "queue_ms") is None
 
 
+@delays_metadata
 def test_a_send_that_blocks_for_metadata_says_so(broker, producer, traced):
     broker.create_topic("fresh")
     broker.delay_next(0.4, Request.METADATA)
@@ -102,6 +107,7 @@ def test_a_send_that_blocks_for_metadata_says_so(broker, producer, traced):
     assert note(wait, "metadata_ms") == note(send, "metadata_ms") > 300
 
 
+@delays_metadata
 def test_a_send_that_gives_up_on_metadata_is_an_error_and_a_failed_delivery(broker, producer, traced):
     producer.config["max_block_ms"] = 200
     broker.delay_next(1, Request.METADATA)
