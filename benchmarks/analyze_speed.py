@@ -85,6 +85,7 @@ def main():
     parser.add_argument("--tenfold", action="store_true")
     parser.add_argument("--folder", type=Path, help="keep the generated exports here, and use them again")
     options = parser.parse_args()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or a clone is compiled anew in each run
     with tempfile.TemporaryDirectory() as scratch:
         print(json.dumps(run(options, options.folder or Path(scratch)), indent=2))
 

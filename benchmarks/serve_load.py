@@ -9,6 +9,7 @@ import argparse
 import base64
 import http.client
 import json
+import os
 import re
 import signal
 import subprocess
@@ -154,6 +155,7 @@ def main():
     parser.add_argument("--spans", type=int, default=1_000_000, help="in the export")
     parser.add_argument("--protocol", choices=["protobuf", "json", "grpc"], default="protobuf")
     arguments = parser.parse_args()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or `analyze` would be slower than once installed
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "traces.jsonl")
