@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from otel_gap import conventions
 from otel_gap.analysis.arrays import Bools, Ints, best_of_each, flagged, fold_upward, pick, top_ancestor
 from otel_gap.analysis.columns import Labels, detail, to_numpy, whole
+from otel_gap.analysis.ids import first_rows
 from otel_gap.analysis.notices import Notice
 from otel_gap.span_names import FETCHES, normalize
 from otel_gap.span_table import Kind
@@ -101,11 +102,10 @@ class Forest:
 
     def _link_parents(self) -> None:
         traces = whole(self.table["trace_id"]).dictionary_encode()
-        ids = pa.concat_arrays([whole(self.table["span_id"]), whole(self.table["parent_id"])])
-        spans = ids.dictionary_encode()
-        self.trace_ids, self._span_ids = traces.dictionary, spans.dictionary
+        self.trace_ids, self._span_ids = traces.dictionary, whole(self.table["span_id"])
         self.trace: Ints = to_numpy(traces.indices)
-        own, parent = np.split(to_numpy(spans.indices, -1), 2)
+        own, parent = first_rows(self._span_ids, whole(self.table["parent_id"]))
+        has_parent = to_numpy(self.table["parent_id"].is_valid())
 
         key = self._key(self.trace, own)
         self._by_key = np.argsort(key, kind="stable")
@@ -113,11 +113,12 @@ class Forest:
         if (self._keys[1:] == self._keys[:-1]).any():
             # Of a span's copies, the one that was sent last has the latest end.
             ends, starts = to_numpy(self.table["end_ns"], -1), to_numpy(self.table["start_ns"])
-            kept = best_of_each(key, ends, -starts, parent >= 0)
-            self.table, self.trace, parent = self.table.take(kept), self.trace[kept], parent[kept]
+            kept = best_of_each(key, ends, -starts, has_parent)
+            self.table, self.trace = self.table.take(kept), self.trace[kept]
+            parent, has_parent = parent[kept], has_parent[kept]
             self._by_key, self._keys = np.arange(len(kept)), key[kept]
         self.parent = self._find(self.trace, parent)
-        self.orphan: Bools = (parent >= 0) & (self.parent < 0)
+        self.orphan: Bools = has_parent & (self.parent < 0)
 
     def _key(self, trace: Ints, span: Ints) -> Ints:
         # Span first: ids are numbered as they appear, so the keys are nearly in order already.
