@@ -61,6 +61,9 @@ def texts(values: Sequence[str]) -> pa.Array:
     return _strings(data, lengths)
 
 
+_NO_TEXTS = texts([])
+
+
 def clean_id(text: str) -> str:
     """Lower-case hex for an id of 8 or 16 bytes, however it is spelled. Any other stays as it is."""
     if match := _HEX_ID.fullmatch(text):
@@ -136,7 +139,7 @@ def labels(choices: Sequence[str | None], codes: Codes) -> pa.Array:
 
 def _sparse_lists(kind: pa.DataType, size: int, rows: Mapping[int, Sequence[tuple[str, str]]]) -> pa.Array:
     if not rows:
-        return pa.nulls(size, kind)
+        return nulls(kind, size)
     order = sorted(rows)
     lengths, valid = np.zeros(size, np.int32), np.zeros(size, np.bool_)
     lengths[order], valid[order] = [len(rows[row]) for row in order], True
@@ -145,6 +148,15 @@ def _sparse_lists(kind: pa.DataType, size: int, rows: Mapping[int, Sequence[tupl
     pairs = pa.StructArray.from_arrays(children, fields=list(kind.field(0).type))
     buffers = [_bits(valid), pa.py_buffer(_offsets(lengths))]
     return pa.Array.from_buffers(kind, size, buffers, children=[pairs])
+
+
+def nulls(kind: pa.DataType, size: int) -> pa.Array:
+    """In `pyarrow.nulls`, a list's empty items have large buffers, which each slice writes out."""
+    if kind not in (LINKS, DETAILS):
+        return pa.nulls(size, kind)
+    pairs = pa.StructArray.from_arrays([_NO_TEXTS, _NO_TEXTS], fields=list(kind.field(0).type))
+    buffers = [pa.py_buffer(bytes(size // 8 + 1)), pa.py_buffer(bytes(4 * (size + 1)))]
+    return pa.Array.from_buffers(kind, size, buffers, size, children=[pairs])
 
 
 def links(size: int, rows: Mapping[int, Sequence[tuple[str, str]]]) -> pa.Array:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from otel_gap.errors import InputError
+from otel_gap.sources import arrays
 
 _BUCKETS = 4096
 _BUCKETS_IN_BATCH = 64  # of a file, which is read a batch at a time
@@ -106,7 +107,7 @@ class Spool:
 
 def _in_order(column: pa.ChunkedArray, order: pa.Array) -> pa.Array:
     if column.null_count == len(column):  # as several are in most exports
-        return pa.nulls(len(column), column.type)
+        return arrays.nulls(column.type, len(column))
     return pc.take(column.unify_dictionaries().combine_chunks(), order, boundscheck=False)
 
 

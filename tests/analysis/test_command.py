@@ -171,6 +171,15 @@ def test_an_export_that_spills_to_disk_gives_the_same_result(monkeypatch):
     assert sorted(spilled._traces(["producer-3"])["name"].to_pylist()) == ["POST", "orders send"]
 
 
+def test_spans_take_little_more_room_on_disk_than_in_memory(monkeypatch):
+    monkeypatch.setattr(spool, "MOST_BYTES_IN_MEMORY", 0)
+    spans = table(*(waiting_request(200) for _ in range(10_000)))
+    spilled = spool.Spool(spans.schema)
+    spilled.add(spans)
+    spilled.flush()
+    assert 0 < sum(path.stat().st_size for path, _ in spilled._chunks) < 1.5 * spans.nbytes
+
+
 @pytest.mark.parametrize("with_baseline", [False, True])
 @pytest.mark.parametrize("delayed", ["basic", "route"])
 def test_a_network_delay_in_a_real_system_is_traced_to_its_service(delayed, with_baseline):
