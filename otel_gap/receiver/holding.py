@@ -26,7 +26,7 @@ _BATCH_OVERHEAD = 16_384  # bytes of Arrow's and Python's objects, whatever a ba
 _TRACE_OVERHEAD = 128
 _TRACES_AT_ONCE = 20_000  # bounds the analysis's own memory
 # The parent of such a span is in another process, which may not send its spans here at all.
-_ENTRY_KINDS = (Kind.SERVER, Kind.CONSUMER)
+_IS_ENTRY = np.array([kind in (Kind.SERVER, Kind.CONSUMER) for kind in Kind])
 _ROW = np.dtype(
     [("trace", np.int64), ("span", np.int64), ("parent", np.int64), ("awaits", np.bool_), ("arrived", float)]
 )
@@ -49,10 +49,12 @@ class _Chunk:
     @classmethod
     def joined(cls, chunks: list["_Chunk"]) -> "_Chunk":
         spans = pa.concat_tables([chunk.spans for chunk in chunks]).combine_chunks()
-        return cls.of(spans, np.concatenate([chunk.rows for chunk in chunks]))
+        return cls.of(spans, np.concatenate([chunk.rows.view(np.uint8) for chunk in chunks]).view(_ROW))
 
     def where(self, mask: Mask) -> "_Chunk":
-        return self if mask.all() else self.of(self.spans.filter(arrays.flags(mask)), self.rows[mask])
+        return (
+            self if mask.all() else self.of(self.spans.filter(arrays.flags(mask)), self.rows.compress(mask))
+        )
 
 
 class Holding:
@@ -87,8 +89,7 @@ class Holding:
         rows["trace"] = _hashed(batch["trace_id"])
         rows["span"] = rows["trace"] * 31 + _hashed(batch["span_id"])
         rows["parent"] = rows["trace"] * 31 + _hashed(batch["parent_id"])
-        rows["awaits"] = to_numpy(batch["parent_id"].is_valid())
-        rows["awaits"] &= ~np.isin(to_numpy(batch["kind"]), _ENTRY_KINDS)
+        rows["awaits"] = to_numpy(batch["parent_id"].is_valid()) & ~_IS_ENTRY.take(to_numpy(batch["kind"]))
         rows["arrived"] = now
         chunk = _Chunk.of(pa.Table.from_batches([batch]), rows)
         with self._lock:

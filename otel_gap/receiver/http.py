@@ -128,6 +128,7 @@ def http_server(app: Starlette, settings: Settings) -> Iterator[int]:
         log_level="warning",
         lifespan="off",
         ws="none",
+        http="h11",  # httptools, if installed, would take headers of any size
         limit_concurrency=_CONNECTIONS,
         timeout_keep_alive=120,  # longer than exporters keep an idle connection, so that none races our close
         timeout_graceful_shutdown=2,
