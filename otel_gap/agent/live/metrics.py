@@ -1,11 +1,15 @@
 """The two histograms, with a bounded number of label values."""
 
+from collections import deque
 from typing import Any
+from weakref import WeakSet
 
+from opentelemetry import trace
 from opentelemetry.context import Context
+from opentelemetry.metrics import CallbackOptions, Observation
 
 from otel_gap import conventions
-from otel_gap.agent.guard import warn_once
+from otel_gap.agent.guard import report_failure, warn_once
 from otel_gap.agent.runtime import Runtime
 from otel_gap.conventions import Cause
 from otel_gap.span_names import normalize
@@ -13,6 +17,14 @@ from otel_gap.span_names import normalize
 MAX_NAMES = 500
 OTHER = "other"
 _LONGEST_NAME = 200
+_MOST_WAITING = 10_000  # reached only if one collection's finalizers end as many spans
+# Or a measurement would get an exemplar from whichever request records it.
+_NO_SPAN = trace.set_span_in_context(trace.INVALID_SPAN, Context())
+
+Operations = deque[tuple[str, float]]  # each with its name and nanoseconds
+
+# The SDK keeps the first callback of an instrument for good, so it cannot belong to one `Metrics`.
+_in_use: "WeakSet[Metrics]" = WeakSet()
 
 
 class Metrics:
@@ -22,13 +34,25 @@ class Metrics:
             conventions.OPERATION_DURATION, "Duration of entry spans and consumers' iterations"
         )
         self._labels: dict[str, dict[str, Any]] = {}
+        # Recorded in a row, a measurement costs a fraction of what it does alone in a request.
+        self.waiting: Operations = deque(maxlen=_MOST_WAITING)
+        _in_use.add(self)
+        # It has no values, so it is never exported. A callback is the one way to run before a collection.
+        runtime.meter.create_observable_gauge(f"{conventions.SCOPE}.flush", [_before_collection])
 
     def record_gap(self, name: str, cause: Cause, seconds: float, context: Context) -> None:
         self._gaps.record(seconds, self._labels_of(name) | {conventions.CAUSE: cause.value}, context)
 
-    def record_operation(self, name: str, seconds: float) -> None:
-        if seconds >= 0:
-            self._operations.record(seconds, self._labels.get(name) or self._labels_of(name))
+    def record_waiting(self) -> None:
+        """Several threads may do so at once."""
+        for _ in range(len(self.waiting)):
+            try:
+                name, duration = self.waiting.popleft()
+            except IndexError:
+                return
+            if duration >= 0:
+                labels = self._labels.get(name) or self._labels_of(name)
+                self._operations.record(duration / 1e9, labels, _NO_SPAN)
 
     def _labels_of(self, name: str) -> dict[str, Any]:
         name = normalize(str(name)[:_LONGEST_NAME])
@@ -36,3 +60,12 @@ class Metrics:
             warn_once(f"more than {MAX_NAMES} span names; in metrics, further ones are called '{OTHER}'")
             name = OTHER
         return self._labels.setdefault(name, {conventions.SPAN_NAME: name})
+
+
+def _before_collection(_: CallbackOptions) -> list[Observation]:
+    try:
+        for metrics in list(_in_use):
+            metrics.record_waiting()
+    except Exception:
+        report_failure("recording durations")
+    return []

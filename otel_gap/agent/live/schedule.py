@@ -15,7 +15,7 @@ _CLIENT_TICKS = 4  # a client's span seldom gets a child, and without one it has
 def have_just_begun(spans: dict[int, Node], now: int, tick: int) -> bool:
     """Whether the process is as good as idle, as one that serves only quick requests always is."""
     moment = now - tick // 4
-    return all(node.place.made_at > moment for node in spans.values())
+    return all(node.span.start_time > moment for node in spans.values())
 
 
 def choose(spans: dict[int, Node], now: int, tick: int) -> list[tuple[int, Node]]:

@@ -47,7 +47,9 @@ class Session:
         self._metrics = Metrics(runtime)
         self._reporter = Reporter(runtime.tracer, self._metrics)
         self._postponed: deque[Callable[[], None]] = deque(maxlen=1000)
-        self._tracker = Tracker(min_gap, self._tick, self._on_gap, self._on_entry_end, self.close)
+        self._tracker = Tracker(
+            min_gap, self._tick, self._on_gap, self._metrics.waiting, self._record_operations, self.close
+        )
         _sessions.add(self)
         self._join_provider()
         if not self._is_closed:
@@ -66,6 +68,7 @@ class Session:
             kept = (each for each in processors._span_processors if each is not self._tracker)
             processors._span_processors = tuple(kept)
         self._tracker.forget_all()
+        self._record_operations()
 
     def _join_provider(self) -> None:
         """The application may set its provider after it has turned the agent on."""
@@ -86,7 +89,7 @@ class Session:
         if shortcoming := support.shortcoming():
             warn_once(shortcoming)
         self._stalls = StallWatch(
-            self._runtime, open_spans=self._open_spans, record_operation=self._on_entry_end
+            self._runtime, open_spans=self._open_spans, record_operation=self._record_iteration
         )
         self._sampler.note_process_clock()
         self._watchdog = Watchdog(self._tick / 1e9, self._sampler, self._sample, self._do_chores)
@@ -102,6 +105,7 @@ class Session:
         self._stop_watching(wait=False)
         self._tracker.forget_all()
         self._postponed.clear()
+        self._metrics.waiting.clear()  # they are the parent's
         self._gc_timer.collector = None
         self._sampler = Sampler(self._tick, self._gc_timer)
         self._start_watching()
@@ -154,12 +158,14 @@ class Session:
         else:
             self._reporter.report(gap)
 
-    def _on_entry_end(self, name: str, seconds: float) -> None:
+    def _record_iteration(self, name: str, seconds: float) -> None:
+        self._metrics.waiting.append((name, seconds * 1e9))
+        self._record_operations()
+
+    def _record_operations(self) -> None:
         # A finalizer that ends a span may have interrupted the metrics SDK inside its own lock.
-        if self._gc_timer.collector is not None and self._gc_timer.collector == get_ident():
-            self._postponed.append(partial(self._metrics.record_operation, name, seconds))
-        else:
-            self._metrics.record_operation(name, seconds)
+        if self._gc_timer.collector != get_ident():
+            self._metrics.record_waiting()
 
 
 @guarded

@@ -5,6 +5,7 @@ import sys
 from _thread import get_ident
 from collections.abc import Callable
 from contextlib import suppress
+from gc import get_referents
 from time import time_ns
 from typing import Any
 
@@ -13,12 +14,14 @@ from opentelemetry.trace import SpanKind
 
 from otel_gap.agent.guard import report_failure, warn_once
 from otel_gap.agent.live.clocks import OwnClock
-from otel_gap.agent.live.place import Place
+from otel_gap.agent.live.metrics import Operations
+from otel_gap.agent.live.place import PROBE, Place
 from otel_gap.agent.live.trail import Trail
 from otel_gap.conventions import CAUSE, MESSAGING_OPERATIONS, SCOPE, Cause
 from otel_gap.span_names import FETCHES
 
 MAX_OPEN = 20_000
+OPERATIONS_AT_ONCE = 20
 # Empty while no task runs anywhere, which spares threads the question. From Python 3.14 it is not kept.
 _running_tasks: object = asyncio.tasks._current_tasks if sys.version_info < (3, 14) else True  # type: ignore[attr-defined]
 _LEAF = False  # a zero that can be told from a count
@@ -52,6 +55,10 @@ class Node:
         return None
 
 
+class _Own(OwnClock):
+    home: Place | None = None  # shared by the thread's requests until its clock is read again
+
+
 class Tracker(SpanProcessor):
     """It takes no lock: a finalizer may start or end a span between any two of its lines.
 
@@ -64,20 +71,22 @@ class Tracker(SpanProcessor):
         min_gap: int,
         tick: int,
         on_gap: Callable[[Node, int], None],
-        on_entry_end: Callable[[str, float], None],
+        operations: Operations,
+        on_operations: Callable[[], None],
         on_shutdown: Callable[[], None],
     ) -> None:
         self.open: dict[int, Node] = {}  # by span id
         self._min_gap = min_gap
         self._tick = tick
         self._on_gap = on_gap
-        self._on_entry_end = on_entry_end
+        self._operations = operations
+        self._on_operations = on_operations
         self._on_shutdown = on_shutdown
-        self._own = OwnClock()
+        self._own = _Own()
 
     def forget_all(self) -> None:
         self.open.clear()
-        self._own = OwnClock()
+        self._own = _Own()
 
     def forget_dropped(self) -> None:
         """Spans that the application let go of without ending them. Weak references would cost more."""
@@ -101,12 +110,12 @@ class Tracker(SpanProcessor):
             parent = span._parent and self.open.get(span._parent[1])
             if parent is None or (span._kind is _CONSUMER and parent.span.kind is _PRODUCER):
                 node.parent = None
-                node.place = self._new_place()
+                node.place = self._place_here()
             else:
                 node.parent = parent
                 node.place = place = parent.place
                 if place.ident != get_ident() or (_running_tasks and not place.is_here(place.ident)):
-                    node.place = parent.guest = self._new_place()
+                    node.place = parent.guest = self._place_here()
                 parent.running += 1
                 if start - parent.since >= self._min_gap and parent.running == 1:
                     self._on_gap(parent, start)
@@ -133,7 +142,9 @@ class Tracker(SpanProcessor):
             if end - node.since >= self._min_gap and not node.running:
                 self._on_gap(node, end)
             if span._parent is None or span._kind is _SERVER or span._kind is _CONSUMER:
-                self._on_entry_end(span._name, (end - span._start_time) / 1e9)
+                self._operations.append((span._name, end - span._start_time))
+                if len(self._operations) >= OPERATIONS_AT_ONCE:
+                    self._on_operations()
         except Exception:
             report_failure("noting a span's end")
 
@@ -145,12 +156,21 @@ class Tracker(SpanProcessor):
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return True
 
-    def _new_place(self) -> Place:
-        clock, now = self._own.clock, time_ns()
+    def _place_here(self) -> Place:
+        # Python hands out only copies of the running context, but a token refers to the real one.
+        context, now = get_referents(PROBE.set(None))[0], time_ns()
+        home = self._own.home
+        if home is not None and home.context is context and now <= home.thread.stale_at:
+            return home
+        clock = self._own.clock
         if now > clock.stale_at:
             clock.read_own(now, self._tick)
+            self._own.home = None
             self._keep_within_limit()
-        return Place(clock, now)
+        place = Place(clock, context, now)
+        if place.is_home:
+            self._own.home = place
+        return place
 
     def _keep_within_limit(self) -> None:
         if len(self.open) <= MAX_OPEN:

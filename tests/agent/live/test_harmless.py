@@ -116,8 +116,9 @@ def test_a_span_ended_by_a_finalizer_is_reported_later(service):
     leak.cycle = leak
     del leak
     gc.collect()
-    eventually(lambda: points(service, "operation"), "the measurement")
+    eventually(lambda: len(exported(service)) > 1, "the gap")
     assert [span.name for span in exported(service)] == ["request", "gap unknown"]
+    assert [point.count for point in points(service, "operation").values()] == [1]
 
 
 def test_a_threshold_that_the_application_saved_during_a_look_does_not_end_collections(service):

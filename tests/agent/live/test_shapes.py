@@ -157,6 +157,17 @@ def test_a_pools_job_is_sampled_while_its_context_runs(stage):
     assert stage.gap().name == "gap sleep"
 
 
+def test_a_context_that_has_left_does_not_get_the_stack_of_its_threads_own_requests(stage):
+    def work():
+        stage.tracer.start_span("quick").end()
+        span = contextvars.copy_context().run(stage.tracer.start_span, "request", kind=SpanKind.SERVER)
+        time.sleep(0.3)
+        span.end()
+
+    stage.start(work).join()
+    assert stage.gap().name == "gap unknown"
+
+
 def test_a_loops_callbacks_do_not_get_each_others_stacks(stage):
     async def main():
         loop, spans = asyncio.get_running_loop(), []
