@@ -5,7 +5,7 @@ from base64 import b64decode
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import count
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -79,23 +79,33 @@ class Ids:
     def __init__(self, *, optional: bool = False) -> None:
         self._optional = optional
         self._parts: list[bytes] = []
+        self._size = 0
 
-    def extend(self, values: Sequence[str]) -> None:
+    def extend(self, values: Sequence[str | None]) -> None:
+        absent = _NO_ID if self._optional else ""  # as long as the others
+        filled = cast(Sequence[str], values) if all(values) else [value or absent for value in values]
         # Each id ends with a NUL, so that their lengths can be found without a loop.
-        data = ("\0".join(values) + "\0").encode(errors="replace")
-        if data.translate(None, b"0123456789abcdef") != bytes(len(values)) or (
-            self._optional and _NO_ID in values
-        ):
-            cleaned = {value: clean_id(value).replace("\0", "\ufffd") for value in set(values)}
-            if self._optional:
-                cleaned = {value: "" if clean == _NO_ID else clean for value, clean in cleaned.items()}
-            data = "".join([cleaned[value] + "\0" for value in values]).encode(errors="replace")
+        data = ("\0".join(filled) + "\0").encode(errors="replace")
+        if data.translate(None, b"0123456789abcdef") != bytes(len(values)):
+            cleaned = {value: clean_id(value).replace("\0", "\ufffd") for value in set(filled)}
+            data = "".join([cleaned[value] + "\0" for value in filled]).encode(errors="replace")
         self._parts.append(data)
+        self._size += len(values)
 
     def array(self) -> pa.Array:
         data = b"".join(self._parts)
-        lengths = np.diff(np.flatnonzero(np.frombuffer(data, np.uint8) == 0), prepend=-1) - 1
-        return _strings(data.replace(b"\0", b""), lengths, lengths > 0 if self._optional else None)
+        width = data.find(0)
+        if width > 0 and data[width :: width + 1] == bytes(self._size):  # all are equally long, as is usual
+            values = np.ndarray(self._size, f"S{width}", data, strides=(width + 1,))
+            if not self._optional:
+                return _strings(values.tobytes(), np.full(self._size, width))
+            valid = values != _NO_ID.encode()
+            return _strings(values[valid].tobytes(), valid * width, valid)
+        each = data.split(b"\0")[:-1]
+        if self._optional:
+            each = [b"" if value == _NO_ID.encode() else value for value in each]
+        lengths = lengths_of(each)
+        return _strings(b"".join(each), lengths, lengths > 0 if self._optional else None)
 
 
 def ids(values: Sequence[str], *, optional: bool = False) -> pa.Array:

@@ -146,13 +146,16 @@ class Requests(Gatherer[_Span]):
             for group in resource_spans.scope_spans or resource_spans.instrumentation_library_spans or ():
                 scope = (group.scope or group.instrumentation_library or _Scope()).name
                 if (origin := self._origins.get((resource, scope))) is None:
-                    origin = attributes.origin_of(self._read_attributes(resource), scope)
+                    origin = attributes.origin_of(self.read_attributes(resource), scope)
                     self._origins[resource, scope] = origin
                 if group.spans:
                     yield origin, group.spans
 
-    def _read_attributes(self, raw: Document) -> dict[str, Any]:
-        pairs = self._pairs(raw) or {}
+    def isolate_attributes(self, raw: bytes) -> bytes:
+        return raw
+
+    def read_attributes(self, isolated: bytes) -> dict[str, Any]:
+        pairs = self._pairs(isolated) or {}
         if isinstance(pairs, dict):
             return pairs
         return {pair.key: _plain(pair.value) for pair in pairs}
@@ -160,11 +163,10 @@ class Requests(Gatherer[_Span]):
     def _add_columns(self, rows: list[_Span]) -> None:
         columns = zip(*map(astuple, rows), strict=True)  # twice as fast as a comprehension for each
         traces, ids, parents, _, names, kinds, starts, ends, raws, links, statuses = columns
-        described = self._worth_reading(raws)
         self._columns.extend(
             trace_ids=traces,
             span_ids=ids,
-            parent_ids=parents if all(parents) else [parent or "" for parent in parents],
+            parent_ids=parents,
             names=names,
             kinds=kinds,
             statuses=[status and status.code for status in statuses],
@@ -172,10 +174,9 @@ class Requests(Gatherer[_Span]):
             ends=ends if all(ends) else [end or 0 for end in ends],
             links={
                 i: [(link.trace_id, link.span_id) for link in links[i] if link.trace_id and link.span_id]
-                for i in compress(range(len(rows)), links)
+                for i in compress(range(len(rows)), links if any(links) else ())
             },
-            described=described,
-            raw_attributes=map(bytes, map(raws.__getitem__, described)),
+            raw_attributes=raws,
         )
 
 

@@ -1,6 +1,6 @@
 """OTLP protobuf: one request, or several written one after another."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from itertools import compress
 from operator import attrgetter
@@ -24,15 +24,15 @@ _RESOURCE_SPANS_TAG = b"\x0a"
 _LEGACY_SCOPE_SPANS = 1000  # the field's number while it was `instrumentation_library_spans`
 _MAY_BE_MALFORMED = ("name", "trace_state", "attributes", "events", "status", "resource")
 _UNPARSED = (*_MAY_BE_MALFORMED, "links")  # each list that is touched would become a Python object
-_FIELDS = attrgetter(
+_COLUMNS = (
     *("trace_id", "span_id", "parent_span_id", "name", "kind", "status"),
     *("start_time_unix_nano", "end_time_unix_nano", "links"),
 )
 
 
 @cache
-def _class_of(message: str, *as_bytes: str) -> Any:
-    """OTLP's own schema, but with these fields left as bytes."""
+def _class_of(message: str, *as_bytes: str, repeated: Collection[str] = ()) -> Any:
+    """OTLP's own schema, but with these fields left as bytes, and with lists for those `repeated`."""
     pool = descriptor_pool.DescriptorPool()
     for module in (common_pb2, resource_pb2):
         pool.AddSerializedFile(module.DESCRIPTOR.serialized_pb)
@@ -44,6 +44,8 @@ def _class_of(message: str, *as_bytes: str) -> Any:
             field.ClearField("type_name")
             if field.name == "links":
                 field.label = field.LABEL_OPTIONAL  # only to see whether there are any
+        if field.name in repeated:
+            field.label = field.LABEL_REPEATED
     messages["ResourceSpans"].ClearField("reserved_range")
     messages["ResourceSpans"].field.add(
         name="legacy_spans",
@@ -90,16 +92,10 @@ class Requests(Gatherer[Any]):
         )
         for (resource, group), (_, raw_group) in zip(_groups(parsed), _groups(raw), strict=True):
             spans = group.spans[:]
-            rows = list(zip(map(_FIELDS, spans), spans, raw_group.spans[:], strict=True))
             # Metrics and logs parse under this schema too, but have nothing where a span has its times.
             if any(span.start_time_unix_nano or span.end_time_unix_nano for span in spans):
-                self._append(self._origin(resource, group.scope.name), self._with_ids(rows))
-
-    def _with_ids(self, rows: list[Any]) -> Sequence[Any]:
-        good = [row for row in rows if row[0][0] and row[0][1]]
-        if len(good) < len(rows):
-            self._harvest.skipped.add(self._harvest.place, "a span has no id", len(rows) - len(good))
-        return good
+                rows = list(zip(spans, raw_group.spans[:], strict=True))
+                self._append(self._origin(resource, group.scope.name), rows)
 
     def _origin(self, resource: bytes, scope: str) -> Origin:
         if (origin := self._origins.get((resource, scope))) is None:
@@ -109,9 +105,12 @@ class Requests(Gatherer[Any]):
         return origin
 
     def _add_columns(self, rows: list[Any]) -> None:
-        fields, spans, raws = zip(*rows, strict=True)
-        traces, ids, parents, names, kinds, statuses, starts, ends, links = zip(*fields, strict=True)
-        described = self._worth_reading(raws)
+        spans, raws = zip(*rows, strict=True)
+        traces, ids, parents, names, kinds, statuses, starts, ends, links = _columns_of(spans, raws)
+        if not (all(traces) and all(ids)):
+            for row, pair in enumerate(zip(traces, ids, strict=True), self._columns.size):
+                if not all(pair):
+                    self._columns.bad[row] = "a span has no id"
         code_of = {status: _status_code(status) for status in set(statuses)}
         self._columns.extend(
             trace_ids=list(map(bytes.hex, traces)),
@@ -123,12 +122,32 @@ class Requests(Gatherer[Any]):
             starts=starts,
             ends=ends,
             links={i: _links(raws[i]) for i in compress(range(len(rows)), links)},
-            described=described,
-            raw_attributes=[tuple(spans[i].attributes[:]) for i in described],
+            raw_attributes=raws,
         )
 
-    def _read_attributes(self, raw: tuple[bytes, ...]) -> dict[str, Any]:
-        return dict(map(self._pairs.__getitem__, raw))
+    def isolate_attributes(self, raw: bytes) -> tuple[bytes, ...]:
+        return tuple(_class_of("Span", *_UNPARSED).FromString(raw).attributes[:])
+
+    def read_attributes(self, isolated: tuple[bytes, ...]) -> dict[str, Any]:
+        return dict(map(self._pairs.__getitem__, isolated))
+
+
+def _columns_of(spans: Sequence[Any], raws: Sequence[bytes]) -> Iterator[Sequence[Any]]:
+    """Spans in a row parse as one with a list for each field, which is far quicker than asking each."""
+    merged = _class_of("Span", *_UNPARSED, repeated=_COLUMNS)()
+    try:
+        merged.ParseFromString(b"".join(raws))
+    except DecodeError:  # a number came as bytes, which one span passes over
+        yield from (list(map(attrgetter(name), spans)) for name in _COLUMNS)
+        return
+    for name in _COLUMNS:
+        values = getattr(merged, name)
+        if not values:
+            yield [getattr(spans[0], name)] * len(spans)
+        elif len(values) == len(spans) and name != "links":  # no writer repeats any other in one span
+            yield values[:]
+        else:
+            yield list(map(attrgetter(name), spans))
 
 
 def _groups(request: Any) -> Iterator[tuple[bytes, Any]]:

@@ -1,0 +1,78 @@
+"""Spans are taken apart many at a time. Each must come out as it does alone."""
+
+import pytest
+from google.protobuf.json_format import ParseDict
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
+
+from otel_gap.sources import otlp_json, otlp_proto
+from tests.sources import exports as x
+
+LINK = {"traceId": x.TRACE, "spanId": "00000000000000b7"}
+PADDING = st.integers(0, 7).map(lambda size: {"x" * size: ""})  # moves what follows off a word's edge
+SPANS = st.fixed_dictionaries(
+    {
+        "traceId": st.sampled_from([x.TRACE, x.TRACE[16:], x.TRACE[16:].zfill(32)]),
+        "spanId": st.sampled_from(["00000000000000a1", "1234567890123456", "a1"]),
+        "startTimeUnixNano": st.integers(1, 9).map(lambda step: x.EPOCH_MS * 10**6 + step),
+    },
+    optional={
+        "parentSpanId": st.sampled_from(["", "0" * 16, "00000000000000a1", "b2"]),
+        "name": st.sampled_from(["", "GET", "messaging.system"]),
+        "kind": st.integers(0, 5),
+        "endTimeUnixNano": st.just(x.EPOCH_MS * 10**6 + 10),
+        "status": st.sampled_from([{}, {"code": 1}, {"code": 2, "message": "no"}]),
+        "links": st.lists(st.just(LINK), max_size=2),
+        "attributes": st.builds(
+            lambda padding, tags: x.pairs(padding | tags),
+            PADDING,
+            st.sampled_from([{}, x.KAFKA, {"otel_gap.cause": "gc"}]),
+        ),
+    },
+)
+
+
+def request(spans):
+    return {"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}
+
+
+def in_base64(value, key=""):
+    if isinstance(value, dict):
+        return {name: in_base64(each, name) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(in_base64, value))
+    return x.as_base64(value) if key.endswith("Id") else value
+
+
+def rows(harvest):
+    return [row for batch in harvest.batches for row in batch.to_pylist()]
+
+
+def from_json(spans):
+    return rows(otlp_json.decode_request(x.dumps(request(spans))))
+
+
+def from_protobuf(spans):
+    message = ParseDict(in_base64(request(spans)), TracesData())
+    return rows(otlp_proto.decode_request(message.SerializeToString()))
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(st.lists(SPANS, min_size=1, max_size=6))
+def test_spans_with_any_fields_absent_read_together_as_they_do_alone(spans):
+    alone = [row for span in spans for row in from_json([span])]
+    assert from_json(spans) == from_protobuf(spans) == alone
+    for span, row in zip(spans, alone, strict=True):
+        is_kafka = x.pairs(x.KAFKA)[0] in span.get("attributes", [])
+        assert (row["messaging_system"] == "kafka") == is_kafka
+        assert (row["parent_id"] is None) == (not span.get("parentSpanId", "").strip("0"))
+        assert len(row["links"] or []) == len(span.get("links", []))
+
+
+@pytest.mark.parametrize("stray", [b"\x32\x02\x01\x02", b"\x32\x01\x80", b"\x3a\x08" + bytes(range(8))])
+def test_a_number_that_comes_as_bytes_changes_no_span(stray):
+    message = TracesData.FromString(x.protobuf([x.STEPS[0]._replace(kind=0), *x.STEPS[1:]]))
+    expected = rows(otlp_proto.decode_request(message.SerializeToString()))
+    message.resource_spans[1].scope_spans[0].spans[0].MergeFromString(stray)
+    assert rows(otlp_proto.decode_request(message.SerializeToString())) == expected
