@@ -48,7 +48,13 @@ class Session:
         self._reporter = Reporter(runtime.tracer, self._metrics)
         self._postponed: deque[Callable[[], None]] = deque(maxlen=1000)
         self._tracker = Tracker(
-            min_gap, self._tick, self._on_gap, self._metrics.waiting, self._record_operations, self.close
+            min_gap,
+            self._tick,
+            self._rouse,
+            self._on_gap,
+            self._metrics.waiting,
+            self._record_operations,
+            self.close,
         )
         _sessions.add(self)
         self._join_provider()
@@ -92,7 +98,9 @@ class Session:
             self._runtime, open_spans=self._open_spans, record_operation=self._record_iteration
         )
         self._sampler.note_process_clock()
-        self._watchdog = Watchdog(self._tick / 1e9, self._sampler, self._sample, self._do_chores)
+        self._watchdog = Watchdog(
+            self._tick / 1e9, self._sampler, self._sample, self._do_chores, self._is_idle
+        )
 
     def _stop_watching(self, wait: bool = True) -> None:
         if self._watchdog:
@@ -109,6 +117,14 @@ class Session:
         self._gc_timer.collector = None
         self._sampler = Sampler(self._tick, self._gc_timer)
         self._start_watching()
+
+    def _rouse(self) -> None:
+        if watchdog := self._watchdog:
+            watchdog.rouse()
+
+    def _is_idle(self) -> bool:
+        # Until the provider is joined, no request could rouse the watchdog.
+        return self._provider is not None and not self._tracker.open
 
     def _sample(self) -> bool:
         if support.threads_are_green():

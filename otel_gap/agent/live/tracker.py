@@ -70,6 +70,7 @@ class Tracker(SpanProcessor):
         self,
         min_gap: int,
         tick: int,
+        on_request: Callable[[], None],
         on_gap: Callable[[Node, int], None],
         operations: Operations,
         on_operations: Callable[[], None],
@@ -78,6 +79,7 @@ class Tracker(SpanProcessor):
         self.open: dict[int, Node] = {}  # by span id
         self._min_gap = min_gap
         self._tick = tick
+        self._on_request = on_request  # at most once a tick for each thread
         self._on_gap = on_gap
         self._operations = operations
         self._on_operations = on_operations
@@ -166,6 +168,7 @@ class Tracker(SpanProcessor):
         if now > clock.stale_at:
             clock.read_own(now, self._tick)
             self._own.home = None
+            self._on_request()
             self._keep_within_limit()
         place = Place(clock, context, now)
         if place.is_home:

@@ -119,3 +119,24 @@ def test_a_collection_has_its_line_even_if_the_watchdog_gets_no_turn(stage):
 def test_a_blocked_loop_shows_the_stack_of_the_blocker(stage):
     CASES["timer_behind_a_blocking_call"].run(stage)
     assert stage.gap().attributes["code.function.name"] == "blocking_handler"
+
+
+def watchdog_wakes():
+    (watchdog,) = (each for each in threading.enumerate() if each.name.endswith("watchdog"))
+    return kernel.wakes_of(watchdog.native_id)
+
+
+def test_an_idle_watchdog_wakes_only_for_its_chores(stage):
+    time.sleep(1.2)
+    before, started = watchdog_wakes(), time.monotonic()
+    time.sleep(1.5)
+    assert (watchdog_wakes() - before) / (time.monotonic() - started) < 10  # awake, it is 25 a second
+
+
+def test_a_short_gap_after_idleness_gets_its_cause(stage):
+    for idleness in (1.1, 1.25, 1.4):  # at different points between two chores
+        time.sleep(idleness)
+        stage.exporter.clear()
+        with stage.request():
+            time.sleep(0.15)
+        assert stage.gap().name == "gap sleep"
