@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from array import array
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -103,8 +104,9 @@ class Columns:
         bad.update(dict.fromkeys(np.flatnonzero(untimed).tolist(), "a span has no valid start or end"))
         if bad := bad | self.bad:
             place_of_row = np.repeat(places, counts).tolist()
-            for row, reason in sorted(bad.items()):
-                harvest.skipped.add(place_of_row[row], reason)
+            faults = Counter((place_of_row[row], reason) for row, reason in sorted(bad.items()))
+            for (place, reason), count in faults.items():
+                harvest.skipped.add(place, reason, count)
             batch = batch.filter(arrays.flags([row not in bad for row in range(self.size)]))
         harvest.batches.append(batch)
 

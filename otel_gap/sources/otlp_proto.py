@@ -24,10 +24,12 @@ _RESOURCE_SPANS_TAG = b"\x0a"
 _LEGACY_SCOPE_SPANS = 1000  # the field's number while it was `instrumentation_library_spans`
 _MAY_BE_MALFORMED = ("name", "trace_state", "attributes", "events", "status", "resource")
 _UNPARSED = (*_MAY_BE_MALFORMED, "links")  # each list that is touched would become a Python object
-_COLUMNS = (
-    *("trace_id", "span_id", "parent_span_id", "name", "kind", "status"),
-    *("start_time_unix_nano", "end_time_unix_nano", "links"),
-)
+# For each column, a value that no sound span has and that costs Python no new object.
+_DIVIDER = {
+    **dict.fromkeys(("trace_id", "span_id", "parent_span_id", "name", "status", "links"), b"\xff"),
+    **dict.fromkeys(("kind", "start_time_unix_nano", "end_time_unix_nano"), 99),
+}
+_COLUMNS = tuple(_DIVIDER)
 
 
 @cache
@@ -106,7 +108,7 @@ class Requests(Gatherer[Any]):
 
     def _add_columns(self, rows: list[Any]) -> None:
         spans, raws = zip(*rows, strict=True)
-        traces, ids, parents, names, kinds, statuses, starts, ends, links = _columns_of(spans, raws)
+        traces, ids, parents, names, statuses, links, kinds, starts, ends = _columns_of(spans, raws)
         if not (all(traces) and all(ids)):
             for row, pair in enumerate(zip(traces, ids, strict=True), self._columns.size):
                 if not all(pair):
@@ -133,19 +135,24 @@ class Requests(Gatherer[Any]):
 
 
 def _columns_of(spans: Sequence[Any], raws: Sequence[bytes]) -> Iterator[Sequence[Any]]:
-    """Spans in a row parse as one with a list for each field, which is far quicker than asking each."""
-    merged = _class_of("Span", *_UNPARSED, repeated=_COLUMNS)()
+    """Spans in a row parse as one with a list for each field, which is far quicker than asking each.
+
+    A span may lack a field or repeat it, so a list serves only if its values alternate with the dividers'.
+    """
+    merged_class = _class_of("Span", *_UNPARSED, repeated=_COLUMNS)
+    divider = merged_class(**{name: [mark] for name, mark in _DIVIDER.items()}).SerializeToString()
     try:
-        merged.ParseFromString(b"".join(raws))
+        merged = merged_class.FromString(divider.join(raws))
     except DecodeError:  # a number came as bytes, which one span passes over
         yield from (list(map(attrgetter(name), spans)) for name in _COLUMNS)
         return
-    for name in _COLUMNS:
+    dividers = len(spans) - 1
+    for name, mark in _DIVIDER.items():
         values = getattr(merged, name)
-        if not values:
+        if len(values) == dividers:
             yield [getattr(spans[0], name)] * len(spans)
-        elif len(values) == len(spans) and name != "links":  # no writer repeats any other in one span
-            yield values[:]
+        elif len(values) == dividers + len(spans) and values[1::2].count(mark) == dividers:
+            yield values[::2]
         else:
             yield list(map(attrgetter(name), spans))
 

@@ -4,7 +4,7 @@ import pytest
 from google.protobuf.json_format import ParseDict
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, TracesData
 
 from otel_gap.sources import otlp_json, otlp_proto
 from tests.sources import exports as x
@@ -76,3 +76,37 @@ def test_a_number_that_comes_as_bytes_changes_no_span(stray):
     expected = rows(otlp_proto.decode_request(message.SerializeToString()))
     message.resource_spans[1].scope_spans[0].spans[0].MergeFromString(stray)
     assert rows(otlp_proto.decode_request(message.SerializeToString())) == expected
+
+
+def with_stray_bytes(strays):
+    """One request of sound spans, each followed by its bytes."""
+
+    def field(number, content):
+        assert len(content) < 1 << 14
+        return bytes([number << 3 | 2, len(content) & 0x7F | 0x80, len(content) >> 7]) + content
+
+    sound = Span(trace_id=b"t" * 16, span_id=b"s" * 8, start_time_unix_nano=1, end_time_unix_nano=2)
+    spans = b"".join(field(2, sound.SerializeToString() + stray) for stray in strays)
+    return otlp_proto.decode_request(field(1, field(2, spans)))
+
+
+@pytest.mark.parametrize(
+    "twice",
+    [
+        Span(status={"code": 2}).SerializeToString() * 2,
+        Span(parent_span_id=b"p" * 8).SerializeToString() * 2,
+        Span(name="a").SerializeToString() + Span(name="b").SerializeToString(),
+        Span(links=[{"trace_id": b"t" * 16, "span_id": b"l" * 8}] * 2).SerializeToString(),
+        b"\x32\x02\x02\x05",
+    ],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_field_that_one_span_has_twice_does_not_move_to_one_that_lacks_it(twice, order):
+    strays = [twice, b""][::order]
+    alone = [row for stray in strays for row in rows(with_stray_bytes([stray]))]
+    assert rows(with_stray_bytes(strays)) == alone
+
+
+def test_a_fault_of_many_spans_in_one_place_is_named_once():
+    skipped = with_stray_bytes([b""] + [b"\x12\x00"] * 7).skipped
+    assert (skipped.count, [reason for _, reason in skipped.first]) == (7, ["a span has no id"])
