@@ -1,6 +1,7 @@
 """The two histograms, with a bounded number of label values."""
 
 from collections import deque
+from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
 
@@ -25,6 +26,7 @@ Operations = deque[tuple[str, float]]  # each with its name and nanoseconds
 
 # The SDK keeps the first callback of an instrument for good, so it cannot belong to one `Metrics`.
 _in_use: "WeakSet[Metrics]" = WeakSet()
+_closed: "deque[Metrics]" = deque(maxlen=100)  # kept alive for the next collection
 
 
 class Metrics:
@@ -50,9 +52,17 @@ class Metrics:
                 name, duration = self.waiting.popleft()
             except IndexError:
                 return
-            if duration >= 0:
-                labels = self._labels.get(name) or self._labels_of(name)
-                self._operations.record(duration / 1e9, labels, _NO_SPAN)
+            try:
+                if duration >= 0:
+                    labels = self._labels.get(name) or self._labels_of(name)
+                    self._operations.record(duration / 1e9, labels, _NO_SPAN)
+            except Exception:
+                report_failure("recording a duration")
+
+    def close(self) -> None:
+        """Records nothing: a signal handler may call it while its thread holds the histogram's lock."""
+        if self.waiting:
+            _closed.append(self)
 
     def _labels_of(self, name: str) -> dict[str, Any]:
         name = normalize(str(name)[:_LONGEST_NAME])
@@ -66,6 +76,9 @@ def _before_collection(_: CallbackOptions) -> list[Observation]:
     try:
         for metrics in list(_in_use):
             metrics.record_waiting()
+        with suppress(IndexError):
+            while True:
+                _closed.popleft().record_waiting()
     except Exception:
         report_failure("recording durations")
     return []

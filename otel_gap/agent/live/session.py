@@ -74,7 +74,7 @@ class Session:
             kept = (each for each in processors._span_processors if each is not self._tracker)
             processors._span_processors = tuple(kept)
         self._tracker.forget_all()
-        self._record_operations()
+        self._metrics.close()
 
     def _join_provider(self) -> None:
         """The application may set its provider after it has turned the agent on."""

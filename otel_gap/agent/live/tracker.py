@@ -162,10 +162,10 @@ class Tracker(SpanProcessor):
         # Python hands out only copies of the running context, but a token refers to the real one.
         context, now = get_referents(PROBE.set(None))[0], time_ns()
         home = self._own.home
-        if home is not None and home.context is context and now <= home.thread.stale_at:
+        if home is not None and home.context is context and home.made_at <= now <= home.thread.stale_at:
             return home
         clock = self._own.clock
-        if now > clock.stale_at:
+        if not now <= clock.stale_at <= now + self._tick:  # the wall clock may be set back
             clock.read_own(now, self._tick)
             self._own.home = None
             self._on_request()

@@ -140,3 +140,30 @@ def test_a_short_gap_after_idleness_gets_its_cause(stage):
         with stage.request():
             time.sleep(0.15)
         assert stage.gap().name == "gap sleep"
+
+
+def test_a_request_still_rouses_the_watchdog_after_the_clock_is_set_back():
+    program = """
+import time
+real, behind = time.time_ns, 0
+time.time_ns = lambda: real() - behind
+
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
+from opentelemetry.trace import SpanKind
+from otel_gap import GapInstrumentor
+
+provider = TracerProvider()
+provider.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter(formatter=lambda span: span.name + ",")))
+GapInstrumentor().instrument(tracer_provider=provider, detect="all")
+tracer = provider.get_tracer("app")
+tracer.start_span("first").end()
+behind = 60 * 10**9
+time.sleep(1.2)
+for _ in range(6):
+    with tracer.start_as_current_span("request", kind=SpanKind.SERVER):
+        time.sleep(0.15)
+    time.sleep(0.07)
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
+    assert result.stdout.count("gap sleep") >= 4, result  # a busy machine may cost one or two their cause

@@ -1,9 +1,11 @@
 """Durations wait to be recorded together, which no reader of the metrics may notice."""
 
+import gc
 import subprocess
 import sys
 
 import pytest
+from opentelemetry.sdk.metrics import Histogram
 from opentelemetry.trace import SpanKind
 
 from otel_gap import GapInstrumentor
@@ -38,9 +40,28 @@ def test_each_collection_has_every_request_so_far(service, requests):
 def test_none_is_lost_when_the_agent_is_turned_off_and_on(service):
     answer(service, 2)
     GapInstrumentor().uninstrument()
+    gc.collect()
     service.instrument()
     answer(service, 3)
     assert [point.count for point in service.points(DURATION)] == [5]
+
+
+def test_shutting_traces_down_takes_no_lock_of_the_metrics(service, monkeypatch):
+    """A signal handler that does so may have interrupted its own thread inside one."""
+    answer(service, 2)
+    recorded = []
+    with monkeypatch.context() as patch:
+        patch.setattr(Histogram, "record", lambda *arguments: recorded.append(arguments))
+        service.provider.shutdown()
+    assert not recorded
+    assert [point.count for point in service.points(DURATION)] == [2]
+
+
+def test_one_that_cannot_be_recorded_holds_back_no_other(service, agent_failures):
+    service.tracer.start_span(["GET", "/"]).end()
+    answer(service, 3)
+    assert [point.count for point in service.points(DURATION)] == [3]
+    assert agent_failures.pop("recording a duration") == 1
 
 
 def test_an_unrelated_trace_is_not_given_as_their_example(service):
