@@ -17,6 +17,7 @@ import pytest
 from tests.support import eventually
 
 CACHE = Path(os.environ.get("OTEL_GAP_TEST_CACHE", Path.home() / ".cache" / "otel-gap-tests"))
+_INSTALL_SECONDS = 1800
 
 
 def missing(reason):
@@ -32,11 +33,23 @@ def program(name, *also_in):
     return shutil.which(name, path=path) or missing(f"{name} is not installed")
 
 
+@contextmanager
+def _time_to_install():
+    """A first build can take longer than a whole test may, so it does not count against the timeout."""
+    left, _ = signal.getitimer(signal.ITIMER_REAL)  # pytest-timeout's
+    if left:
+        signal.setitimer(signal.ITIMER_REAL, _INSTALL_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, left)
+
+
 def installed(name, install):
     """The cache's folder `name`, which `install(folder)` fills the first time."""
     CACHE.mkdir(parents=True, exist_ok=True)
     folder, done = CACHE / name, CACHE / f"{name}.done"
-    with (CACHE / f"{name}.lock").open("w") as lock:
+    with _time_to_install(), (CACHE / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (done.exists() and folder.exists()):
             done.unlink(missing_ok=True)
