@@ -18,8 +18,23 @@ class Cause(StrEnum):
     FUTURE = "future"
     POOL_QUEUE = "pool-queue"
     EVENT_LOOP = "event-loop"
+    STARVED = "starved"
+    SERVER_QUEUE = "server-queue"
     MISSING_SPANS = "missing-spans"
     UNKNOWN = "unknown"
+
+
+class Detail(StrEnum):
+    """Narrows a cause. The analyzer passes on any other text too, so a newer agent can add more."""
+
+    CONNECTION_POOL = "connection-pool"  # under `lock`
+    DNS = "dns"  # this and the next two under `io`
+    CONNECT = "connect"
+    TLS = "tls"
+    IMPORT = "import"  # this and the rest under any cause
+    TEMPLATE = "template"
+    SERIALIZATION = "serialization"
+    LOGGING = "logging"
 
 
 class Basis(StrEnum):
@@ -47,7 +62,14 @@ class Position(StrEnum):
     TRAILING = "trailing"
     WHOLE = "whole"
     HANDOFF = "handoff"
+    SCATTERED = "scattered"
+    INSIDE = "inside"
+    QUEUED = "queued"
 
+
+# Waits before or after a span. They are listed, but are no part of any span's time.
+OUTSIDE_SPAN = (Position.HANDOFF, Position.QUEUED)
+SCATTERED_MIN_SHARE = 0.25  # of its span, that short stretches must add up to
 
 SCOPE = "otel_gap"  # of the agent's tracer and meter, and of nothing else
 DEFAULT_MIN_GAP = "100ms"
@@ -63,6 +85,8 @@ AGENT_SPANS = (WAIT_SPAN, DELIVER_SPAN, GAP_SPAN, STALL_SPAN)
 ATTRIBUTE_PREFIX = "otel_gap."
 CAUSE = "otel_gap.cause"
 BASIS = "otel_gap.basis"
+DETAIL = "otel_gap.detail"
+POSITION = "otel_gap.position"  # on a `gap` span, only `scattered` or `inside`
 THREAD_CPU_MS = "otel_gap.thread.cpu_ms"
 GC_MS = "otel_gap.thread.gc_ms"
 
@@ -94,6 +118,8 @@ DESTINATION = "messaging.destination.name"
 PARTITION = "messaging.destination.partition.id"
 ERROR_TYPE = "error.type"
 SPAN_NAME = "span.name"
+NAMESPACE = "service.namespace"
+ENVIRONMENT = "deployment.environment.name"
 
 GAP_DURATION = "otel_gap.gap.duration"
 OPERATION_DURATION = "otel_gap.operation.duration"

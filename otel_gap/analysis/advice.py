@@ -45,6 +45,14 @@ _BY_CAUSE = {
     Cause.EVENT_LOOP: (
         "Make the blocking call at the line shown asynchronous, or run it with asyncio.to_thread()."
     ),
+    Cause.STARVED: (
+        "The thread could run but had no core. Raise the container's CPU limit, or move other work off "
+        "this machine."
+    ),
+    Cause.SERVER_QUEUE: (
+        "Requests waited for a worker. Add workers, or shorten the slow requests that hold them. If the "
+        "wait never varies, compare the proxy's clock with this host's."
+    ),
     Cause.MISSING_SPANS: (
         "Look for spans that were dropped (a full export queue, sampling, a cut-off export) or never "
         "ended. Raise OTEL_BSP_MAX_QUEUE_SIZE if the SDK logs drops."

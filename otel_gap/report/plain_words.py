@@ -25,6 +25,8 @@ CAUSES: dict[str, str] = {
     Cause.FUTURE: "waiting for another thread's or task's result",
     Cause.POOL_QUEUE: "waiting for a free worker in a pool",
     Cause.EVENT_LOOP: "behind another task that blocked the event loop",
+    Cause.STARVED: "ready to run but without a core",
+    Cause.SERVER_QUEUE: "waiting for a worker to take the request",
     Cause.MISSING_SPANS: "in spans that were dropped or never ended",
     Cause.UNKNOWN: "on something that the traces do not show",
 }
