@@ -46,5 +46,17 @@ SCHEMA = pa.schema(
         pa.field("links", LINKS),
         # On a span with any `otel_gap.*` attribute: those, `code.*` and `error.type`, as text.
         pa.field("details", DETAILS),
+        # Version 2 of the stored table added the rest.
+        pa.field("thread_id", pa.int64()),
+        pa.field("thread_name", LABEL),
+        pa.field("pid", pa.int64()),
+        pa.field("host", LABEL),
+        pa.field("route", LABEL),  # `http.route`
+        pa.field("namespace", LABEL),
+        pa.field("environment", LABEL),
+        pa.field("language", LABEL),  # of the SDK, lower case
+        pa.field("peer_system", LABEL),  # the database, RPC or messaging system, lower case
+        pa.field("peer_address", LABEL),  # the service or host that is called; null on a SERVER span
+        pa.field("queue_header", pa.string()),  # `X-Request-Start` or `X-Queue-Start`, as the proxy wrote it
     ]
 )

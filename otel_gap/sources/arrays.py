@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from otel_gap.span_table import DETAILS, LABEL, LINKS
+from otel_gap.span_table import DETAILS, LABEL, LINKS, SCHEMA
 
 Key = TypeVar("Key", bound=Hashable)
 Codes = NDArray[np.int32]
@@ -177,8 +177,14 @@ def details(size: int, rows: Mapping[int, Mapping[str, str]]) -> pa.Array:
     return _sparse_lists(DETAILS, size, {row: list(pairs.items()) for row, pairs in rows.items()})
 
 
-def grouped_labels(
-    names: Sequence[str], choices: Sequence[Sequence[str | None]], codes: Codes
-) -> dict[str, Any]:
+def grouped_labels(names: Sequence[str], choices: Sequence[Sequence[Any]], codes: Codes) -> dict[str, Any]:
     """A label column for each field of some records, which many spans share."""
-    return {name: labels([choice[i] for choice in choices], codes) for i, name in enumerate(names)}
+    return {name: _column(name, [choice[i] for choice in choices], codes) for i, name in enumerate(names)}
+
+
+def _column(name: str, choices: Sequence[Any], codes: Codes) -> pa.Array:
+    kind = SCHEMA.field(name).type
+    if kind == pa.int64():
+        values = np.array([-1 if choice is None else choice for choice in choices], np.int64)[codes]
+        return numbers(values, values >= 0)
+    return labels(choices, codes).cast(kind)

@@ -15,6 +15,11 @@ class Origin(NamedTuple):
     instance: str | None
     version: str | None
     scope: str | None
+    pid: int | None = None
+    host: str | None = None
+    namespace: str | None = None
+    environment: str | None = None
+    language: str | None = None
 
 
 class Messaging(NamedTuple):
@@ -23,6 +28,12 @@ class Messaging(NamedTuple):
     destination: str | None = None
     partition: str | None = None
     broker: str | None = None
+    thread_id: int | None = None
+    thread_name: str | None = None
+    route: str | None = None
+    peer_system: str | None = None
+    peer_address: str | None = None
+    queue_header: str | None = None
 
 
 NO_MESSAGING = Messaging()
@@ -58,9 +69,28 @@ _MESSAGING_KEYS = frozenset(
         *_PARTITION,
     )
 )
+_PEER_SYSTEM = (
+    "db.system.name",
+    "db.system",
+    "db.type",
+    conventions.MESSAGING_SYSTEM,
+    "rpc.system.name",
+    "rpc.system",
+)
+_PEER_ADDRESS = ("service.peer.name", "peer.service", *_BROKER[1:], "peer.hostname", "peer.address")
+_QUEUE_HEADER = tuple(
+    f"http.request.header.x{dash}{word}{dash}start" for word in ("request", "queue") for dash in "-_"
+)
 # Outside the agent's scope, attributes with none of these in their names can be left unread. Each has
 # at least seven bytes.
-MARKERS = (b"messagi", b"message", conventions.ATTRIBUTE_PREFIX.encode())
+MARKERS = (
+    b"messagi",
+    b"message",
+    conventions.ATTRIBUTE_PREFIX.encode(),
+    b"thread.",
+    b"http.route",
+    *(key.encode() for key in (*_PEER_SYSTEM, *_PEER_ADDRESS, *_QUEUE_HEADER)),
+)
 
 _KINDS = {
     spelling: kind.value
@@ -86,25 +116,39 @@ def first(attributes: Attributes, *keys: str) -> str | None:
     return None
 
 
+def integer(text: str | None) -> int | None:
+    return int(text) if text and len(text) < 19 and text.isascii() and text.isdigit() else None
+
+
 def origin_of(resource: Attributes, scope: str | None, service: str | None = None) -> Origin:
     return Origin(
         service or first(resource, "service.name") or UNKNOWN_SERVICE,
         first(resource, *_INSTANCE),
         first(resource, "service.version"),
         scope or None,
+        integer(first(resource, "process.pid")),
+        first(resource, "host.name", "hostname"),
+        first(resource, "service.namespace"),
+        first(resource, "deployment.environment.name", "deployment.environment"),
+        (first(resource, "telemetry.sdk.language") or "").lower() or None,
     )
 
 
 def messaging_of(attributes: Attributes) -> Messaging:
-    if _MESSAGING_KEYS.isdisjoint(attributes):
-        return NO_MESSAGING
+    header = next(filter(None, map(attributes.get, _QUEUE_HEADER)), None)
     system = first(attributes, conventions.MESSAGING_SYSTEM)
     return Messaging(
         system and system.lower(),
         first(attributes, *conventions.MESSAGING_OPERATIONS),
         first(attributes, *_DESTINATION),
         first(attributes, *_PARTITION),
-        first(attributes, *_BROKER),
+        None if _MESSAGING_KEYS.isdisjoint(attributes) else first(attributes, *_BROKER),
+        integer(first(attributes, "thread.id")),
+        first(attributes, "thread.name"),
+        first(attributes, "http.route"),
+        (first(attributes, *_PEER_SYSTEM) or "").lower() or None,
+        first(attributes, *_PEER_ADDRESS),
+        header and text_of(header[0] if isinstance(header, list) else header),
     )
 
 

@@ -92,7 +92,7 @@ def _convert(span: _Span, trace: _Trace, origins: dict[str | None, Origin], warn
         start_ns=start_ns,
         end_ns=None if span.duration is None else start_ns + from_micros(_signed(span.duration)),
         error=attributes.error_in_tags(tags),
-        origin=Origin(*origin[:3], scope),
+        origin=origin._replace(scope=scope),
         messaging=attributes.messaging_of(tags),
         links=[reference[:2] for reference in references if reference is not parent],
         details=attributes.details_of(tags, scope),

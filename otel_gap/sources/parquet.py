@@ -15,13 +15,13 @@ from otel_gap.errors import InputError
 from otel_gap.sources import streams
 from otel_gap.sources.limits import Unreadable
 from otel_gap.sources.options import ReadOptions
-from otel_gap.sources.spans import BATCH_ROWS, Harvest
+from otel_gap.sources.spans import BATCH_ROWS, Harvest, is_span_table, upgraded
 from otel_gap.sources.streams import CHUNK_BYTES, Stream
 from otel_gap.sources.tables import Table
 from otel_gap.span_table import SCHEMA
 
 VERSION_KEY = b"otel_gap.span_table.version"
-VERSION = b"1"
+VERSION = b"2"
 _GROUP_ROWS = 131_072
 
 
@@ -42,26 +42,24 @@ def read(stream: Stream, file: BinaryIO | None, options: ReadOptions) -> Iterato
 def _harvests(file: pq.ParquetFile, options: ReadOptions) -> Iterator[Harvest]:
     schema = file.schema_arrow
     version = (schema.metadata or {}).get(VERSION_KEY)
-    if version not in (None, VERSION):
+    if version not in (None, b"1", VERSION):
         raise Unreadable(
             f"it is a span table of version {version.decode(errors='replace')}, "
-            f"and this otel-gap reads version {VERSION.decode()}: upgrade otel-gap"
+            f"and this otel-gap reads up to version {VERSION.decode()}: upgrade otel-gap"
         )
     groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
     streams.check_expansion(
         sum(group.total_byte_size for group in groups),
         sum(group.column(i).total_compressed_size for group in groups for i in range(group.num_columns)),
     )
-    table = None if version and schema.equals(SCHEMA) else Table(schema.names, options)
+    table = None if version and is_span_table(schema) else Table(schema.names, options)
     yield Harvest(recognised=True)
     for group in range(len(groups)):  # one by one, since each has its own dictionaries
         if table:
             yield from map(table.harvest, file.iter_batches(BATCH_ROWS, [group], table.needed))
         else:
             for batch in file.iter_batches(_GROUP_ROWS, [group]):
-                yield Harvest(
-                    batches=[pa.RecordBatch.from_arrays(batch.columns, schema=SCHEMA)], place=len(batch)
-                )
+                yield Harvest(batches=[upgraded(batch)], place=len(batch))
 
 
 def write(batches: Iterable[pa.RecordBatch], path: Path) -> int:

@@ -7,10 +7,11 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from otel_gap.sources import arrays, limits
 from otel_gap.sources.attributes import NO_MESSAGING, Messaging, Origin
-from otel_gap.span_table import SCHEMA
+from otel_gap.span_table import SCHEMA, Kind
 
 Record = TypeVar("Record")
 Document = bytes | memoryview | msgspec.Raw
@@ -20,6 +21,7 @@ Id = Annotated[str, msgspec.Meta(min_length=1)]
 BATCH_ROWS = 16_384
 BAD_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
 _PLACES_KEPT = 5
+_VERSION_1_COLUMNS = 20
 NO_START = -1  # of a Zipkin record that only adds to another
 # Zero is a start only on a clock that begins with the trace. Beside a calendar time it is none.
 CALENDAR_NS = 10**17
@@ -42,7 +44,22 @@ class Span(msgspec.Struct, gc=False, array_like=True, kw_only=True):
 
 
 def assemble(columns: Mapping[str, Any]) -> pa.RecordBatch:
+    calls = arrays.flags(np.from_dlpack(columns["kind"]) != Kind.SERVER)
+    address = columns["peer_address"]
+    indices = pc.if_else(calls, address.indices, pa.nulls(len(calls), pa.int32()))
+    columns = {**columns, "peer_address": pa.DictionaryArray.from_arrays(indices, address.dictionary)}
     return pa.RecordBatch.from_arrays([columns[name] for name in SCHEMA.names], schema=SCHEMA)
+
+
+def is_span_table(schema: pa.Schema) -> bool:
+    """Whether these are the span table's columns, of this version or an earlier one."""
+    return len(schema) >= _VERSION_1_COLUMNS and schema.equals(pa.schema(list(SCHEMA)[: len(schema)]))
+
+
+def upgraded(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """A batch of any version of the span table, with nulls in the columns that came later."""
+    later = [pa.nulls(len(batch), each.type) for each in list(SCHEMA)[batch.num_columns :]]
+    return pa.RecordBatch.from_arrays([*batch.columns, *later], schema=SCHEMA)
 
 
 def to_batch(spans: Sequence[Span]) -> pa.RecordBatch:

@@ -9,7 +9,6 @@ import pyarrow as pa
 from otel_gap import conventions
 from otel_gap.sources import attributes
 from otel_gap.sources import table_cells as cells
-from otel_gap.sources.attributes import Origin
 from otel_gap.sources.options import ReadOptions
 from otel_gap.sources.spans import CALENDAR_NS, Harvest, Span, check_times, reason_of
 from otel_gap.sources.table_layout import layout_of, service_of_pod
@@ -102,8 +101,8 @@ class Table:
                 start_ns=start,
                 end_ns=None if end == 0 and start > CALENDAR_NS else end,
                 error=errors[row].lower() in _TRUE or attributes.is_error(statuses[row]),
-                origin=Origin(
-                    origin.service, instances[row] or origin.instance, versions[row] or origin.version, scope
+                origin=origin._replace(
+                    instance=instances[row] or origin.instance, version=versions[row] or origin.version
                 ),
                 messaging=attributes.messaging_of(values),
                 links=_links(links[row], link_traces[row], link_spans[row]),

@@ -8,6 +8,7 @@ import pytest
 import otel_gap
 from otel_gap.errors import InputError
 from otel_gap.sources import limits, parquet
+from otel_gap.span_table import SCHEMA
 from tests.sources import exports as x
 from tests.sources.exports import spans_of
 from tests.support import INCIDENTS, otel_gap_cli
@@ -81,9 +82,10 @@ def test_convert_names_an_output_that_cannot_be_made(tmp_path):
 
 def test_version_1_opens_and_a_newer_one_says_to_upgrade(tmp_path):
     stored = Path(__file__).parent / "data" / "span-table-v1.parquet"
-    assert spans_of(stored) == spans_of(STOCK)
+    later = dict.fromkeys(SCHEMA.names[20:])
+    assert spans_of(stored) == ([span | later for span in spans_of(STOCK)[0]], [])
     pq.write_table(
-        pq.read_table(stored).replace_schema_metadata({parquet.VERSION_KEY: "2"}), tmp_path / "new"
+        pq.read_table(stored).replace_schema_metadata({parquet.VERSION_KEY: "3"}), tmp_path / "new"
     )
     with pytest.raises(InputError, match="upgrade otel-gap"):
         spans_of(tmp_path / "new")
