@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 WORTHWHILE_BYTES = 48 << 20  # less is read before a worker has started
-MOST_WORKERS = 3  # each takes about 80 MB
+MAX_WORKERS = 3  # each takes about 80 MB
 GC_THRESHOLD = 50_000  # imports and decoders make many objects, and next to no garbage
 _START = "import sys; sys.path[:] = sys.argv[1:]; from otel_gap.sources.workers import serve; serve()"
 
@@ -38,7 +38,7 @@ def start() -> list[Child]:
         return children
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with suppress(OSError):
-        while len(children) < min(cores - 1, MOST_WORKERS):
+        while len(children) < min(cores - 1, MAX_WORKERS):
             children.append(start_one())
     return children
 

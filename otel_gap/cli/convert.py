@@ -28,7 +28,8 @@ def command(
 ) -> None:
     """Write the spans as one Parquet file, which is small and quick to analyse again."""
     from otel_gap.durations import parse_time
-    from otel_gap.sources import parquet, reader
+    from otel_gap.sources import reader
+    from otel_gap.sources.formats import parquet
 
     refuse_to_overwrite(output, reader.files_of(sources))
     if (trace or service or since or until) and not all(map(reader.is_url, sources)):

@@ -9,7 +9,7 @@ import grpc
 from otel_gap.errors import InputError
 from otel_gap.receiver.intake import Intake, Reason, Refusal
 from otel_gap.receiver.settings import Settings
-from otel_gap.sources import otlp_proto
+from otel_gap.sources.formats import otlp_proto
 
 _SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
 # Not RESOURCE_EXHAUSTED when busy: senders take it as final, and gRPC answers so past the size limit.

@@ -19,7 +19,7 @@ from starlette.routing import Route
 from otel_gap.errors import InputError
 from otel_gap.receiver.intake import RETRY_AFTER_SECONDS, Intake, Reason, Refusal
 from otel_gap.receiver.settings import Settings
-from otel_gap.sources import otlp_json, otlp_proto
+from otel_gap.sources.formats import otlp_json, otlp_proto
 
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
 _DECODERS = {_PROTOBUF: otlp_proto.decode_request, _JSON: otlp_json.decode_request}

@@ -13,10 +13,10 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from otel_gap.errors import InputError
 from otel_gap.receiver.holding import Holding
-from otel_gap.sources.spans import Harvest
+from otel_gap.sources.spans import DecodedSpans
 from otel_gap.sources.workers import Pool
 
-Decode = Callable[[bytes], Harvest]
+Decode = Callable[[bytes], DecodedSpans]
 RETRY_AFTER_SECONDS = 2
 
 

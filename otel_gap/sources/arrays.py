@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from otel_gap.span_table import DETAILS, LABEL, LINKS, SCHEMA
+from otel_gap.span_table import DETAILS, LABEL, LINKS
 
 Key = TypeVar("Key", bound=Hashable)
 Codes = NDArray[np.int32]
@@ -39,6 +39,11 @@ def lengths_of(values: Sequence[Any]) -> Codes:
 def numbers(values: NDArray[Any], valid: Mask | None = None) -> pa.Array:
     buffers = [_bits(valid), pa.py_buffer(np.ascontiguousarray(values))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def to_numpy(values: pa.Array) -> NDArray[Any]:
+    """Numbers with no nulls. Arrow's own method would import pandas."""
+    return np.from_dlpack(values)
 
 
 def flags(values: ArrayLike) -> pa.Array:
@@ -175,16 +180,3 @@ def links(size: int, rows: Mapping[int, Sequence[tuple[str, str]]]) -> pa.Array:
 
 def details(size: int, rows: Mapping[int, Mapping[str, str]]) -> pa.Array:
     return _sparse_lists(DETAILS, size, {row: list(pairs.items()) for row, pairs in rows.items()})
-
-
-def grouped_labels(names: Sequence[str], choices: Sequence[Sequence[Any]], codes: Codes) -> dict[str, Any]:
-    """A label column for each field of some records, which many spans share."""
-    return {name: _column(name, [choice[i] for choice in choices], codes) for i, name in enumerate(names)}
-
-
-def _column(name: str, choices: Sequence[Any], codes: Codes) -> pa.Array:
-    kind = SCHEMA.field(name).type
-    if kind == pa.int64():
-        values = np.array([-1 if choice is None else choice for choice in choices], np.int64)[codes]
-        return numbers(values, values >= 0)
-    return labels(choices, codes).cast(kind)

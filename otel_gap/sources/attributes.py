@@ -1,6 +1,7 @@
-"""What the span table keeps of a span's and a resource's attributes, whatever the format."""
+"""Which attributes of a span and of its resource the span table keeps, whatever the format."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ Attributes = Mapping[str, Any]
 
 
 class Origin(NamedTuple):
+    """The columns that come from a span's resource and scope."""
+
     service: str
     instance: str | None
     version: str | None
@@ -22,81 +25,76 @@ class Origin(NamedTuple):
     language: str | None = None
 
 
-class Messaging(NamedTuple):
-    messaging_system: str | None = None
-    messaging_operation: str | None = None
-    destination: str | None = None
-    partition: str | None = None
-    broker: str | None = None
-    thread_id: int | None = None
-    thread_name: str | None = None
-    route: str | None = None
-    peer_system: str | None = None
-    peer_address: str | None = None
-    queue_header: str | None = None
-
-
-NO_MESSAGING = Messaging()
-
-# Each list starts with the current name in the semantic conventions.
-_INSTANCE = ("service.instance.id", "k8s.pod.name", "host.name", "hostname", "container.id", "ip")
-_DESTINATION = (
-    conventions.DESTINATION,
-    "messaging.destination",
-    "messaging.source.name",
-    "message_bus.destination",
-)
-_PARTITION = (
-    conventions.PARTITION,
-    "messaging.kafka.destination.partition",
-    "messaging.kafka.source.partition",
-    "messaging.kafka.partition",
-)
-_BROKER = (
-    conventions.KAFKA_BROKER,
-    "server.address",
-    "net.peer.name",
-    "network.peer.address",
-    "net.sock.peer.addr",
-    "net.peer.ip",
-)
-_MESSAGING_KEYS = frozenset(
-    (
+# The attributes that each column is taken from, starting with the current name in the semantic conventions.
+ORIGIN_KEYS = {
+    "service": ("service.name",),
+    "instance": ("service.instance.id", "k8s.pod.name", "host.name", "hostname", "container.id", "ip"),
+    "version": ("service.version",),
+    "pid": ("process.pid",),
+    "host": ("host.name", "hostname"),
+    "namespace": ("service.namespace",),
+    "environment": ("deployment.environment.name", "deployment.environment"),
+    "language": ("telemetry.sdk.language",),
+}
+_ADDRESS = ("server.address", "net.peer.name", "network.peer.address", "net.sock.peer.addr", "net.peer.ip")
+SPAN_KEYS = {
+    "messaging_system": (conventions.MESSAGING_SYSTEM,),
+    "messaging_operation": tuple(conventions.MESSAGING_OPERATIONS),
+    "destination": (
+        conventions.DESTINATION,
+        "messaging.destination",
+        "messaging.source.name",
+        "message_bus.destination",
+    ),
+    "partition": (
+        conventions.PARTITION,
+        "messaging.kafka.destination.partition",
+        "messaging.kafka.source.partition",
+        "messaging.kafka.partition",
+    ),
+    "broker": (conventions.KAFKA_BROKER, *_ADDRESS),
+    "thread_id": ("thread.id",),
+    "thread_name": ("thread.name",),
+    "route": ("http.route",),
+    "peer_system": (
+        "db.system.name",
+        "db.system",
+        "db.type",
         conventions.MESSAGING_SYSTEM,
-        conventions.KAFKA_BROKER,
-        *conventions.MESSAGING_OPERATIONS,
-        *_DESTINATION,
-        *_PARTITION,
+        "rpc.system.name",
+        "rpc.system",
+    ),
+    "peer_address": ("service.peer.name", "peer.service", *_ADDRESS, "peer.hostname", "peer.address"),
+    "queue_header": tuple(
+        f"http.request.header.x{dash}{word}{dash}start" for word in ("request", "queue") for dash in "-_"
+    ),
+}
+URL_KEYS = ("url.full", "http.url")  # many HTTP clients name their peer nowhere else
+# Jaeger, Zipkin and tables have no field for these, so exporters use tags.
+SCOPE_TAGS = ("otel.scope.name", "otel.library.name")
+KIND_TAG, ERROR_TAG, STATUS_TAG = "span.kind", "error", "otel.status_code"
+DETAIL_PREFIXES = (conventions.ATTRIBUTE_PREFIX, "code.")
+
+_KEPT = frozenset(
+    (
+        *(key for keys in (*SPAN_KEYS.values(), *ORIGIN_KEYS.values()) for key in keys),
+        *URL_KEYS,
+        *SCOPE_TAGS,
+        *(KIND_TAG, ERROR_TAG, STATUS_TAG, conventions.ERROR_TYPE),
+        *("component", "kafka.topic"),  # how OpenTracing and Brave mark Kafka
     )
 )
-_PEER_SYSTEM = (
-    "db.system.name",
-    "db.system",
-    "db.type",
-    conventions.MESSAGING_SYSTEM,
-    "rpc.system.name",
-    "rpc.system",
-)
-_PEER_ADDRESS = ("service.peer.name", "peer.service", *_BROKER[1:], "peer.hostname", "peer.address")
-_QUEUE_HEADER = tuple(
-    f"http.request.header.x{dash}{word}{dash}start" for word in ("request", "queue") for dash in "-_"
-)
-# Outside the agent's scope, attributes with none of these in their names can be left unread. Each has
-# at least seven bytes.
-MARKERS = (
-    b"messagi",
-    b"message",
-    conventions.ATTRIBUTE_PREFIX.encode(),
-    b"thread.",
-    b"http.route",
-    *(key.encode() for key in (*_PEER_SYSTEM, *_PEER_ADDRESS, *_QUEUE_HEADER)),
-)
-
+# Matches the start of a kept key that is followed by a quote.
+KEPT_PATTERN = "|".join(map(re.escape, [*(f'{key}"' for key in sorted(_KEPT)), *DETAIL_PREFIXES]))
 _KINDS = {
     spelling: kind.value
     for kind in Kind
     for spelling in (kind.name, f"SPAN_KIND_{kind.name}", f"SPANKIND.{kind.name}", str(kind.value))
 }
+
+
+def is_kept(key: str) -> bool:
+    return key in _KEPT or key.startswith(DETAIL_PREFIXES)
 
 
 def text_of(value: object) -> str:
@@ -110,6 +108,7 @@ def text_of(value: object) -> str:
 
 
 def first(attributes: Attributes, *keys: str) -> str | None:
+    """The text of the first of these attributes that has a value."""
     for key in keys:
         if (value := attributes.get(key)) is not None and value != "":
             return text_of(value)
@@ -121,46 +120,18 @@ def integer(text: str | None) -> int | None:
 
 
 def origin_of(resource: Attributes, scope: str | None, service: str | None = None) -> Origin:
+    found = {column: first(resource, *keys) for column, keys in ORIGIN_KEYS.items()}
     return Origin(
-        service or first(resource, "service.name") or UNKNOWN_SERVICE,
-        first(resource, *_INSTANCE),
-        first(resource, "service.version"),
+        service or found["service"] or UNKNOWN_SERVICE,
+        found["instance"],
+        found["version"],
         scope or None,
-        integer(first(resource, "process.pid")),
-        first(resource, "host.name", "hostname"),
-        first(resource, "service.namespace"),
-        first(resource, "deployment.environment.name", "deployment.environment"),
-        (first(resource, "telemetry.sdk.language") or "").lower() or None,
+        integer(found["pid"]),
+        found["host"],
+        found["namespace"],
+        found["environment"],
+        (found["language"] or "").lower() or None,
     )
-
-
-def messaging_of(attributes: Attributes) -> Messaging:
-    header = next(filter(None, map(attributes.get, _QUEUE_HEADER)), None)
-    system = first(attributes, conventions.MESSAGING_SYSTEM)
-    return Messaging(
-        system and system.lower(),
-        first(attributes, *conventions.MESSAGING_OPERATIONS),
-        first(attributes, *_DESTINATION),
-        first(attributes, *_PARTITION),
-        None if _MESSAGING_KEYS.isdisjoint(attributes) else first(attributes, *_BROKER),
-        integer(first(attributes, "thread.id")),
-        first(attributes, "thread.name"),
-        first(attributes, "http.route"),
-        (first(attributes, *_PEER_SYSTEM) or "").lower() or None,
-        first(attributes, *_PEER_ADDRESS),
-        header and text_of(header[0] if isinstance(header, list) else header),
-    )
-
-
-def details_of(attributes: Attributes, scope: str | None) -> dict[str, str] | None:
-    if scope != conventions.SCOPE and f"\n{conventions.ATTRIBUTE_PREFIX}" not in "\n".join(["", *attributes]):
-        return None
-    return {
-        key: text_of(value)
-        for key, value in attributes.items()
-        if value is not None
-        and (key.startswith((conventions.ATTRIBUTE_PREFIX, "code.")) or key == conventions.ERROR_TYPE)
-    }
 
 
 def kind_of(spelling: object) -> int:
@@ -175,11 +146,10 @@ def is_error(status: object) -> bool:
 
 
 def scope_in_tags(tags: Attributes) -> str | None:
-    """Jaeger and Zipkin have no field for the scope or the status, so exporters use tags."""
-    return first(tags, "otel.scope.name", "otel.library.name")
+    return first(tags, *SCOPE_TAGS)
 
 
 def error_in_tags(tags: Attributes) -> bool:
-    if "error" in tags and text_of(tags["error"]).lower() != "false":
+    if ERROR_TAG in tags and text_of(tags[ERROR_TAG]).lower() != "false":
         return True  # in Zipkin its value is the message, which may be empty
-    return "otel.status_code" in tags and is_error(tags["otel.status_code"])
+    return STATUS_TAG in tags and is_error(tags[STATUS_TAG])

@@ -1,109 +1,104 @@
-"""Knows a JSON document's format by its keys, and hands it to that format's reader."""
+"""Finds the objects of a JSON document that are in a known format, and hands each to its reader."""
 
-from collections.abc import Collection
+from types import ModuleType
 
 from msgspec import Raw
-from msgspec.json import decode
+from msgspec.json import Decoder, decode
 
-from otel_gap.sources import console, jaeger, otlp_json, skywalking, zipkin
-from otel_gap.sources.spans import BAD_JSON, Document, Harvest, reason_of
+from otel_gap.sources.formats import ENVELOPES, FORMATS, JsonFormat
+from otel_gap.sources.spans import BAD_JSON, DecodedSpans, Document, reason_of
 
 _OTHER_SIGNALS = frozenset(
     ("resourceMetrics", "resource_metrics", "resourceLogs", "resource_logs", "resourceProfiles")
 )
-_ENVELOPES = ("data", "result", "trace", "traces", "segments")
-_DEEPEST_ENVELOPE = 5
-
-Outline = dict[str, Raw] | list[Raw] | str | float | bool | None
-
-
-def _outline(document: Document) -> Outline:
-    outline: Outline = decode(document, type=Outline)
-    return outline
+_MAX_ENVELOPES = 5
+_JSON_FORMATS = [each for each in FORMATS if isinstance(each, JsonFormat)]
+_outline = Decoder(dict[str, Raw] | list[Raw] | str | float | bool | None).decode
 
 
-def _format_of(members: dict[str, Raw]) -> str | None:
-    if not otlp_json.ROOT_KEYS.isdisjoint(members):
-        return "otlp-json"
-    if "context" in members and "start_time" in members:
-        return "console"
-    if "traceId" in members and "id" in members and not zipkin.OWN_KEYS.isdisjoint(members):
-        return "zipkin"
-    if "spans" in members and isinstance(spans := _outline(members["spans"]), list) and spans:
-        span = _outline(spans[0])
-        keys: Collection[str] = span if isinstance(span, dict) else ()
-        if "spanID" in keys or "processes" in members:
-            return "jaeger"
-        if "segmentId" in keys or "traceSegmentId" in members:
-            return "skywalking"
-    return None
+class _Keys:
+    """The keys of an object. Those below its top are decoded when they are asked for."""
+
+    def __init__(self, members: dict[str, Raw]) -> None:
+        self._members = members
+        self._below: dict[str, _Keys] = {}
+
+    def has(self, path: str) -> bool:
+        key, _, rest = path.partition("/")
+        if not rest or key not in self._members:
+            return key in self._members
+        if key not in self._below:
+            value = _outline(self._members[key])
+            if isinstance(value, list) and value:
+                value = _outline(value[0])
+            self._below[key] = _Keys(value if isinstance(value, dict) else {})
+        return self._below[key].has(rest)
+
+    def names(self) -> list[str]:
+        return list(self._members)
 
 
 class Documents:
-    def __init__(self, harvest: Harvest, only: str | None) -> None:
-        self._harvest = harvest
-        self._only = only
-        self._requests = otlp_json.Requests(harvest)
+    def __init__(self, decoded: DecodedSpans) -> None:
+        self._decoded = decoded
+        wanted = decoded.options.input_format
+        self._only = "otlp-json" if wanted == "tempo" else wanted
+        self._latest: ModuleType | None = None  # the next document is most likely in its format
 
     def add(self, document: Document) -> None:
         """Take the document's spans, if it has any. Raises if it is not valid JSON."""
-        likely_otlp = self._only in (None, "otlp-json") and b'"resourceSpans"' in bytes(
-            memoryview(document)[:40]
-        )
-        if likely_otlp and self._requests.add_regular(document):
-            self._harvest.recognised = True
-        else:
+        if self._latest is None:
+            self._latest = self._guess(document)
+        if not self.add_regular(document):
             self._open(document, 0)
+
+    def add_regular(self, text: Document) -> bool:
+        """Take a text of faultless documents in the latest format, if it is that and there is a shortcut."""
+        read = getattr(self._latest, "read_regular", None)
+        is_taken = bool(read and read(text, self._decoded))
+        self._decoded.recognised |= is_taken
+        return is_taken
+
+    def _guess(self, document: Document) -> ModuleType | None:
+        """A format that the document's first key gives away, which spares a pass over a large one."""
+        first_key = bytes(memoryview(document)[:40]).split(b'"')[1:2]
+        found = self._format_of({key.decode(errors="replace"): Raw(b"null") for key in first_key})
+        return found.module if found and self._only in (None, found.name) else None
+
+    def _format_of(self, members: dict[str, Raw]) -> JsonFormat | None:
+        keys = _Keys(members)
+        return next((each for each in _JSON_FORMATS if each.recognises(keys)), None)
 
     def _open(self, document: Document, depth: int, any_key: bool = False) -> None:
         outline = _outline(document)
-        if depth > _DEEPEST_ENVELOPE:
+        if depth > _MAX_ENVELOPES:
             return
         if isinstance(outline, list):
-            start = _outline(outline[0]) if outline else None
-            if isinstance(start, dict) and _format_of(start) == "zipkin" and self._accepts("zipkin"):
-                zipkin.read(outline, self._harvest)
-                return
-            for item in outline:
-                self._open(item, depth + 1)
+            for number, item in enumerate(outline):
+                if not (number and self.add_regular(item)):
+                    self._open(item, depth + 1)
         elif isinstance(outline, dict):
-            if name := _format_of(outline):
-                self._read(name, document)
+            if found := self._format_of(outline):
+                self._read(found, document)
                 return
-            self._harvest.recognised |= not _OTHER_SIGNALS.isdisjoint(outline)
+            self._decoded.recognised |= not _OTHER_SIGNALS.isdisjoint(outline)
             self._note_shortfall(outline)
             for key, value in outline.items():
-                if any_key or key in _ENVELOPES:
+                if any_key or key in ENVELOPES:
                     self._open(value, depth + 1, any_key=key == "data")  # GraphQL lets a query name its reply
-
-    def _accepts(self, name: str) -> bool:
-        self._harvest.recognised |= self._only in (None, name)
-        return self._only in (None, name)
 
     def _note_shortfall(self, reply: dict[str, Raw]) -> None:
         if "trace" in reply and bytes(reply.get("status", b"")).upper() == b'"PARTIAL"':
-            self._harvest.warnings.add("Tempo's size limit cut a trace: its missing spans can look like gaps")
+            self._decoded.warnings.add("Tempo's size limit cut a trace: its missing spans can look like gaps")
         if "data" in reply and "errors" in reply and decode(reply["errors"]):
-            self._harvest.warnings.add("the backend reported errors with this reply, so it may be incomplete")
+            self._decoded.warnings.add("the backend reported errors with this reply, so it may be incomplete")
 
-    def _read(self, name: str, document: Document) -> None:
-        if not self._accepts(name):
+    def _read(self, found: JsonFormat, document: Document) -> None:
+        if self._only not in (None, found.name):
             return
+        self._decoded.recognised = True
+        self._latest = found.module
         try:
-            match name:
-                case "otlp-json":
-                    self._requests.add(document)
-                case "console":
-                    console.read(document, self._harvest)
-                case "jaeger":
-                    jaeger.read(document, self._harvest)
-                case "skywalking":
-                    skywalking.read(document, self._harvest)
-                case "zipkin":
-                    zipkin.read([document], self._harvest)
+            self._latest.read(document, self._decoded)
         except BAD_JSON as error:
-            self._harvest.skip(reason_of(error))
-
-    def flush(self) -> None:
-        self._requests.flush()
-        self._harvest.flush()
+            self._decoded.skip(reason_of(error))

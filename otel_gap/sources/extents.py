@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import BinaryIO
 
-from otel_gap.sources import text
+from otel_gap.sources import json_text
 from otel_gap.sources.streams import CHUNK_BYTES, Stream
 
 _PROBE_BYTES = 128 * 1024
-_MOST_PROBES = 32
+_MAX_PROBES = 32
 _CONTEXT = 512  # on both sides of a line's start, it takes this much to tell that a document opens there
 
 
@@ -33,22 +33,22 @@ class Extent:
 
 
 def blocks(file: BinaryIO, stream: Stream) -> Iterator[bytes | Extent]:
-    """As `text.blocks(stream)`, for a stream that is this file as it stands."""
+    """As `json_text.blocks(stream)`, for a stream that is this file as it stands."""
     path, inode, start = os.path.abspath(file.name), os.fstat(file.fileno()).st_ino, 0
     while cut := _next_document(file, start + CHUNK_BYTES):
         yield Extent(path, inode, start, cut - start)
         start = cut
     # The end of the file, or a stretch with no document in sight.
     file.seek(start)
-    yield from text.blocks(Stream(iter(partial(file.read, CHUNK_BYTES), b""), stream.tear))
+    yield from json_text.blocks(Stream(iter(partial(file.read, CHUNK_BYTES), b""), stream.tear))
 
 
 def _next_document(file: BinaryIO, after: int) -> int | None:
-    for offset in range(after, after + _MOST_PROBES * _PROBE_BYTES, _PROBE_BYTES):
+    for offset in range(after, after + _MAX_PROBES * _PROBE_BYTES, _PROBE_BYTES):
         file.seek(offset)
         probe = file.read(_PROBE_BYTES + 2 * _CONTEXT)
         newline = probe.find(b"\n", _CONTEXT)
-        if newline >= 0 and (cut := text.next_document(probe, newline)):
+        if newline >= 0 and (cut := json_text.next_document(probe, newline)):
             return offset + cut
         if not probe:
             break

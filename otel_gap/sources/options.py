@@ -4,18 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from otel_gap.errors import InputError
+from otel_gap.sources.formats import FORMATS
 
-INPUT_FORMATS = (
-    "otlp-json",
-    "otlp-proto",
-    "jaeger",
-    "zipkin",
-    "skywalking",
-    "console",
-    "csv",
-    "parquet",
-    "tempo",
-)
+INPUT_FORMATS = (*dict.fromkeys(each.name for each in FORMATS), "tempo")
 TIME_UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}  # in nanoseconds
 
 

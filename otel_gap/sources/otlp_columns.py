@@ -3,18 +3,18 @@
 from abc import ABC, abstractmethod
 from array import array
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from otel_gap import conventions
 from otel_gap.errors import InputError
 from otel_gap.sources import arrays, attributes, spans
 from otel_gap.sources.arrays import Factor, Ids
-from otel_gap.sources.attributes import Attributes, Origin
-from otel_gap.sources.otlp_attributes import Encoding, RawAttributes
-from otel_gap.sources.spans import BATCH_ROWS, Document, Harvest
+from otel_gap.sources.attribute_columns import AttributeColumns
+from otel_gap.sources.attributes import Origin
+from otel_gap.sources.labels import Labels
+from otel_gap.sources.spans import BATCH_ROWS, DecodedSpans
 
 Row = TypeVar("Row")
 
@@ -30,7 +30,6 @@ class Columns:
         self.size = 0
         self.runs: list[tuple[Origin, int, int]] = []  # each with its number of spans, and its place
         self.bad: dict[int, str] = {}  # the rows to leave out, each with its reason
-        self._attributes = RawAttributes()
         self._trace_ids, self._span_ids, self._parent_ids = Ids(), Ids(), Ids(optional=True)
         self._names: Factor[str | bytes | None] = Factor()
         self._kinds = bytearray()
@@ -50,7 +49,6 @@ class Columns:
         starts: Sequence[int],
         ends: Sequence[int],
         links: Mapping[int, Sequence[tuple[str, str]]],
-        raw_attributes: Sequence[Document],
     ) -> None:
         base = self.size
         self.size += len(trace_ids)
@@ -69,53 +67,48 @@ class Columns:
         if failures := set(filter(attributes.is_error, set(statuses))):
             self._errors += [row for row, status in enumerate(statuses, base) if status in failures]
         self._links.update((base + i, targets) for i, targets in links.items() if targets)
-        self._attributes.extend(raw_attributes)
 
-    def finish(self, harvest: Harvest, encoding: Encoding) -> None:
+    def finish(self, decoded: DecodedSpans, span_attributes: AttributeColumns) -> None:
         starts, ends = (np.frombuffer(bytes(times), np.int64) for times in (self._starts, self._ends))
         names, name_codes = self._names.result()
         errors = np.zeros(self.size, np.bool_)
         errors[self._errors] = True
         origins, counts, places = zip(*self.runs, strict=True)
         distinct_origins, origin_of_run = arrays.factorize(origins)
-        origin_of_row = origin_of_run.repeat(counts)
-        ours = np.array([origin.scope == conventions.SCOPE for origin in distinct_origins])[origin_of_row]
-        bad: dict[int, str] = {}
         batch = spans.assemble(
             {
                 "trace_id": self._trace_ids.array(),
                 "span_id": self._span_ids.array(),
                 "parent_id": self._parent_ids.array(),
-                "follows_from": arrays.flags(np.zeros(self.size, np.bool_)),
-                "name": arrays.labels(
+                "name": Labels(
                     [n.decode(errors="replace") if isinstance(n, bytes) else n or "" for n in names],
                     name_codes,
                 ),
-                "kind": arrays.numbers(np.frombuffer(bytes(self._kinds).translate(_KNOWN_KINDS), np.int8)),
+                "kind": np.frombuffer(bytes(self._kinds).translate(_KNOWN_KINDS), np.int8),
                 "start_ns": arrays.numbers(starts),
                 "end_ns": arrays.numbers(ends, ends > 0),
                 "error": arrays.flags(errors),
-                **arrays.grouped_labels(Origin._fields, distinct_origins, origin_of_row),
-                **self._attributes.columns(ours, encoding, bad),
+                **spans.origin_columns(distinct_origins, origin_of_run.repeat(counts)),
                 "links": arrays.links(self.size, self._links),
-            }
+            },
+            span_attributes,
         )
         untimed = (starts < 0) | (ends < 0) | ((starts == 0) & (ends > spans.CALENDAR_NS))
-        bad.update(dict.fromkeys(np.flatnonzero(untimed).tolist(), "a span has no valid start or end"))
+        bad = dict.fromkeys(np.flatnonzero(untimed).tolist(), "a span has no valid start or end")
         if bad := bad | self.bad:
             place_of_row = np.repeat(places, counts).tolist()
             faults = Counter((place_of_row[row], reason) for row, reason in sorted(bad.items()))
             for (place, reason), count in faults.items():
-                harvest.skipped.add(place, reason, count)
+                decoded.skipped.add(place, reason, count)
             batch = batch.filter(arrays.flags([row not in bad for row in range(self.size)]))
-        harvest.batches.append(batch)
+        decoded.batches.append(batch)
 
 
-class Gatherer(ABC, Generic[Row]):
-    """Gathers the spans of many requests into a harvest's batches."""
+class RequestBuilder(ABC, Generic[Row]):
+    """Gathers the spans of many requests into batches."""
 
-    def __init__(self, harvest: Harvest) -> None:
-        self._harvest = harvest
+    def __init__(self, decoded: DecodedSpans) -> None:
+        self._decoded = decoded
         self._columns = Columns()
         self._rows: list[Row] = []
 
@@ -127,14 +120,12 @@ class Gatherer(ABC, Generic[Row]):
     def _add_columns(self, rows: list[Row]) -> None: ...
 
     @abstractmethod
-    def isolate_attributes(self, raw: bytes) -> Hashable: ...
-
-    @abstractmethod
-    def read_attributes(self, isolated: Any) -> Attributes: ...
+    def take_attributes(self, bad: dict[int, str]) -> AttributeColumns:
+        """Those of the spans since the last call. Adds to `bad` the rows whose attributes are malformed."""
 
     def _append(self, origin: Origin, group: Sequence[Row]) -> None:
         self._rows += group
-        self._columns.runs.append((origin, len(group), self._harvest.place))
+        self._columns.runs.append((origin, len(group), self._decoded.place))
         if len(self._rows) >= _CHUNK_ROWS:
             self._take_apart()
             if self._columns.size >= BATCH_ROWS:
@@ -148,18 +139,18 @@ class Gatherer(ABC, Generic[Row]):
         if self._rows:
             self._take_apart()
         if self._columns.size:
-            self._columns.finish(self._harvest, self)
+            self._columns.finish(self._decoded, self.take_attributes(self._columns.bad))
             self._columns = Columns()
 
     @classmethod
-    def decode(cls, body: bytes, encoding: str, malformed: tuple[type[Exception], ...]) -> Harvest:
-        harvest = Harvest()
-        gatherer = cls(harvest)
+    def decode(cls, body: bytes, encoding: str, malformed: tuple[type[Exception], ...]) -> DecodedSpans:
+        decoded = DecodedSpans()
+        builder = cls(decoded)
         try:
-            gatherer.add(body)
+            builder.add(body)
         except malformed as error:
             raise InputError(f"not an {encoding} request: {spans.reason_of(error)}") from None
-        gatherer.flush()
-        if harvest.skipped.count and not any(harvest.batches):
-            raise InputError(f"no valid span in the {encoding} request: {harvest.skipped.first[0][1]}")
-        return harvest
+        builder.flush()
+        if decoded.skipped.count and not any(decoded.batches):
+            raise InputError(f"no valid span in the {encoding} request: {decoded.skipped.first[0][1]}")
+        return decoded

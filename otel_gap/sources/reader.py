@@ -12,11 +12,12 @@ import pyarrow as pa
 
 from otel_gap import processes
 from otel_gap.errors import InputError
-from otel_gap.sources import formats, paths, spans, workers, zipkin
+from otel_gap.sources import detection, paths, spans, workers
+from otel_gap.sources.formats import zipkin
 from otel_gap.sources.limits import NotTraces, Unreadable
 from otel_gap.sources.options import ReadLog, ReadOptions
 from otel_gap.sources.paths import File
-from otel_gap.sources.spans import BATCH_ROWS, Harvest, Skipped, Span
+from otel_gap.sources.spans import BATCH_ROWS, DecodedSpans, Skipped, Span
 from otel_gap.sources.streams import CHUNK_BYTES, Stream
 from otel_gap.sources.trace_ids import Spellings
 
@@ -24,10 +25,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Source: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | pa.Table"
-Opener = Callable[[Callable[[str], None]], Iterator[tuple[str, Iterator[Harvest]]]]
+Opener = Callable[[Callable[[str], None]], Iterator[tuple[str, Iterator[DecodedSpans]]]]
 
 STANDARD_INPUT = "-"
-_MOST_WARNINGS = 20
+_MAX_WARNINGS = 20
 
 
 def is_url(source: object) -> bool:
@@ -110,10 +111,10 @@ class _Reading:
             reasons = self._without_spans or self._warnings
             more = f" (and no span in {len(reasons) - 1:,} more)" if len(reasons) > 1 else ""
             raise InputError(reasons[0] + more)
-        self._log.warnings += self._warnings[:_MOST_WARNINGS]
-        if len(self._warnings) > _MOST_WARNINGS:
+        self._log.warnings += self._warnings[:_MAX_WARNINGS]
+        if len(self._warnings) > _MAX_WARNINGS:
             self._log.warnings.append(
-                f"{len(self._warnings) - _MOST_WARNINGS:,} more warnings about the input"
+                f"{len(self._warnings) - _MAX_WARNINGS:,} more warnings about the input"
             )
 
     def _counted(self, file: BinaryIO) -> Iterator[bytes]:
@@ -121,18 +122,22 @@ class _Reading:
             self._advance(len(chunk))
             yield chunk
 
-    def _following(self, file: BinaryIO, before: int, harvests: Iterator[Harvest]) -> Iterator[Harvest]:
+    def _following(
+        self, file: BinaryIO, before: int, parts: Iterator[DecodedSpans]
+    ) -> Iterator[DecodedSpans]:
         """A reader that seeks goes past `_counted`."""
-        for harvest in harvests:
+        for decoded in parts:
             reached = min(file.tell(), os.fstat(file.fileno()).st_size)
             self._advance(max(0, before + reached - self._done))
-            yield harvest
+            yield decoded
 
     def _advance(self, size: int) -> None:
         self._done += size
         self._log.on_progress(self._done, self._total)
 
-    def _open_file(self, path: str, note: Callable[[str], None]) -> Iterator[tuple[str, Iterator[Harvest]]]:
+    def _open_file(
+        self, path: str, note: Callable[[str], None]
+    ) -> Iterator[tuple[str, Iterator[DecodedSpans]]]:
         if path == STANDARD_INPUT and not hasattr(sys.stdin, "buffer"):
             raise Unreadable("it is not open")
         with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(path, "rb") as file:
@@ -143,47 +148,49 @@ class _Reading:
                 (b"{", b"\0", b"\n")
             ):
                 self._pool.start()
-            unit, harvests = formats.read_stream(stream, self._options, self._pool, seekable)
-            yield unit, self._following(seekable, before, harvests) if seekable else harvests
+            unit, parts = detection.read_stream(stream, self._options, self._pool, seekable)
+            yield unit, self._following(seekable, before, parts) if seekable else parts
             if seekable and (unread := os.fstat(file.fileno()).st_size - (self._done - before)) > 0:
                 self._advance(unread)
 
-    def _open_url(self, url: str, note: Callable[[str], None]) -> Iterator[tuple[str, Iterator[Harvest]]]:
+    def _open_url(
+        self, url: str, note: Callable[[str], None]
+    ) -> Iterator[tuple[str, Iterator[DecodedSpans]]]:
         from otel_gap.sources import backends
 
         for reply in backends.replies(url, self._options, note):
             self._advance(len(reply))
             options = ReadOptions(columns=self._options.columns, time_unit=self._options.time_unit)
-            yield formats.read_stream(Stream(iter([reply]), note), options, self._pool)
+            yield detection.read_stream(Stream(iter([reply]), note), options, self._pool)
 
     def _open_table(
         self, table: object, note: Callable[[str], None]
-    ) -> Iterator[tuple[str, Iterator[Harvest]]]:
-        from otel_gap.sources import frames
+    ) -> Iterator[tuple[str, Iterator[DecodedSpans]]]:
+        from otel_gap.sources.tables import data_frames
 
-        yield "row", frames.read(table, self._options)
+        yield "row", data_frames.read(table, self._options)
 
     def _source(self, name: str, opener: Opener, *, required: bool) -> Iterator[pa.RecordBatch]:
         notes: dict[str, None] = {}
         skipped, unit = Skipped(), "line"
         found = recognised = False
         try:
-            for unit, harvests in opener(notes.setdefault):  # noqa: B007 (the last unit is used below)
+            for unit, parts in opener(notes.setdefault):  # noqa: B007 (the last unit is used below)
                 place = 0
-                for harvest in harvests:
-                    skipped.extend(harvest.skipped, place)
-                    place += harvest.place
-                    notes.update(dict.fromkeys(sorted(harvest.warnings)))
-                    recognised |= harvest.recognised
-                    found |= any(harvest.batches) or bool(harvest.zipkin)
-                    self._found |= any(harvest.batches)
-                    self._pending.add(harvest.zipkin)
-                    yield from harvest.batches
+                for decoded in parts:
+                    skipped.extend(decoded.skipped, place)
+                    place += decoded.place
+                    notes.update(dict.fromkeys(sorted(decoded.warnings)))
+                    recognised |= decoded.recognised
+                    found |= any(decoded.batches) or bool(decoded.zipkin)
+                    self._found |= any(decoded.batches)
+                    self._pending.add(decoded.zipkin)
+                    yield from decoded.batches
             if not (found or recognised or skipped.count or notes):
                 raise NotTraces(self._unknown_format())
         except (Unreadable, OSError) as error:
             reason = "; ".join([*notes, (isinstance(error, OSError) and error.strerror) or str(error)])
-            harmless = reason == formats.EMPTY or (not required and isinstance(error, NotTraces | OSError))
+            harmless = reason == detection.EMPTY or (not required and isinstance(error, NotTraces | OSError))
             if not harmless:
                 raise InputError(f"{name}: {reason}") from None
             self._warnings.append(f"{name}: passed over: {reason}")
@@ -191,7 +198,7 @@ class _Reading:
             return
         self._log.names.append(name)
         remarks = [*notes, *([skipped.describe(unit)] if skipped.count else [])]
-        self._warnings += [f"{name}: {remark}" for remark in remarks[:_MOST_WARNINGS]]
+        self._warnings += [f"{name}: {remark}" for remark in remarks[:_MAX_WARNINGS]]
         if not found:
             self._without_spans.insert(0, "; ".join([f"{name}: it holds no span", *remarks[:2]]))
 

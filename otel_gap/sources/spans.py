@@ -1,17 +1,20 @@
-"""One span as a row, for the formats that are read span by span; and what a reader hands back."""
+"""What a format's reader hands over: batches of the span table, made of columns or of single spans."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Protocol, TypeVar, cast
 
 import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from otel_gap.sources import arrays, limits
-from otel_gap.sources.attributes import NO_MESSAGING, Messaging, Origin
-from otel_gap.span_table import SCHEMA, Kind
+from otel_gap.sources.arrays import Codes
+from otel_gap.sources.attribute_columns import AttributeColumns
+from otel_gap.sources.attributes import Attributes, Origin
+from otel_gap.sources.labels import Labels
+from otel_gap.sources.options import ReadOptions
+from otel_gap.span_table import SCHEMA, UNKNOWN_SERVICE
 
 Record = TypeVar("Record")
 Document = bytes | memoryview | msgspec.Raw
@@ -28,9 +31,11 @@ CALENDAR_NS = 10**17
 
 
 class Span(msgspec.Struct, gc=False, array_like=True, kw_only=True):
+    """One span, for a format that is read span by span."""
+
     trace_id: str
     span_id: str
-    parent_id: str
+    parent_id: str  # empty or all zeros for a root
     name: str
     kind: int
     start_ns: int
@@ -38,17 +43,40 @@ class Span(msgspec.Struct, gc=False, array_like=True, kw_only=True):
     error: bool
     origin: Origin
     follows_from: bool = False
-    messaging: Messaging = NO_MESSAGING
+    attributes: Attributes = {}  # under OpenTelemetry's names; `attributes.SPAN_KEYS` says which are kept
     links: Sequence[tuple[str, str]] = ()
-    details: dict[str, str] | None = None
 
 
-def assemble(columns: Mapping[str, Any]) -> pa.RecordBatch:
-    calls = arrays.flags(np.from_dlpack(columns["kind"]) != Kind.SERVER)
-    address = columns["peer_address"]
-    indices = pc.if_else(calls, address.indices, pa.nulls(len(calls), pa.int32()))
-    columns = {**columns, "peer_address": pa.DictionaryArray.from_arrays(indices, address.dictionary)}
-    return pa.RecordBatch.from_arrays([columns[name] for name in SCHEMA.names], schema=SCHEMA)
+def assemble(columns: Mapping[str, Any], attributes: AttributeColumns) -> pa.RecordBatch:
+    """A batch of these columns, and of those that the attributes give. Any other is null or false.
+
+    `name` and the fields of `Origin` are `Labels`, `kind` is a NumPy array, and the rest are Arrow's.
+    """
+    size = attributes.size
+    columns = {
+        "follows_from": arrays.flags(np.zeros(size, np.bool_)),
+        **attributes.span_columns(columns["kind"]),
+        **columns,
+        "kind": arrays.numbers(columns["kind"]),
+        "name": arrays.labels([name or "" for name in columns["name"].choices], columns["name"].codes),
+        "service": columns["service"].otherwise(Labels.repeated(UNKNOWN_SERVICE, size)),
+        "details": attributes.details(columns["scope"]),
+    }
+    found = [
+        arrays.nulls(each.type, size)
+        if (column := columns.get(each.name)) is None
+        else column.array(each.type)
+        if isinstance(column, Labels)
+        else column
+        for each in SCHEMA
+    ]
+    return pa.RecordBatch.from_arrays(found, schema=SCHEMA)
+
+
+def origin_columns(origins: Sequence[Origin], codes: Codes) -> dict[str, Labels]:
+    """The columns of spans that each have the origin `origins[code]`."""
+    fields = zip(Origin._fields, zip(*origins, strict=True), strict=True)
+    return {name: Labels.of(values).take(codes) for name, values in fields}
 
 
 def is_span_table(schema: pa.Schema) -> bool:
@@ -63,7 +91,6 @@ def upgraded(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def to_batch(spans: Sequence[Span]) -> pa.RecordBatch:
-    size = len(spans)
     ends = np.array([-1 if span.end_ns is None else span.end_ns for span in spans], np.int64)
     return assemble(
         {
@@ -71,18 +98,15 @@ def to_batch(spans: Sequence[Span]) -> pa.RecordBatch:
             "span_id": arrays.ids([span.span_id for span in spans]),
             "parent_id": arrays.ids([span.parent_id for span in spans], optional=True),
             "follows_from": arrays.flags([span.follows_from for span in spans]),
-            "name": arrays.labels(*arrays.factorize([span.name for span in spans])),
-            "kind": arrays.numbers(np.array([span.kind for span in spans], np.int8)),
+            "name": Labels.of([span.name for span in spans]),
+            "kind": np.array([span.kind for span in spans], np.int8),
             "start_ns": arrays.numbers(np.array([span.start_ns for span in spans], np.int64)),
             "end_ns": arrays.numbers(ends, ends >= 0),
             "error": arrays.flags([span.error for span in spans]),
-            **arrays.grouped_labels(Origin._fields, *arrays.factorize([span.origin for span in spans])),
-            **arrays.grouped_labels(Messaging._fields, *arrays.factorize([s.messaging for s in spans])),
-            "links": arrays.links(size, {i: span.links for i, span in enumerate(spans) if span.links}),
-            "details": arrays.details(
-                size, {i: span.details for i, span in enumerate(spans) if span.details is not None}
-            ),
-        }
+            **origin_columns(*arrays.factorize([span.origin for span in spans])),
+            "links": arrays.links(len(spans), {i: span.links for i, span in enumerate(spans) if span.links}),
+        },
+        AttributeColumns.of_maps([span.attributes for span in spans]),
     )
 
 
@@ -131,21 +155,34 @@ class Skipped:
         return f"skipped {self.count:,} bad record{'s' * (self.count != 1)} ({places}{more})"
 
 
-@dataclass
-class Harvest:
-    """What one stretch of a source held."""
+class Builder(Protocol):
+    """Gathers one format's spans, over many documents, into the batches of a `DecodedSpans`."""
 
+    def __init__(self, decoded: "DecodedSpans") -> None: ...
+
+    def flush(self) -> None: ...
+
+
+SomeBuilder = TypeVar("SomeBuilder", bound=Builder)
+
+
+@dataclass
+class DecodedSpans:
+    """The spans of one part of a source, and what was wrong with that part."""
+
+    options: ReadOptions = field(default_factory=ReadOptions)
     batches: list[pa.RecordBatch] = field(default_factory=list)
-    rows: list[Span] = field(default_factory=list)
     zipkin: list[Span] = field(default_factory=list)  # not final until every source has been read
     skipped: Skipped = field(default_factory=Skipped)
     warnings: set[str] = field(default_factory=set)
     place: int = 0  # the line or message being read; in the end, how many there were
     recognised: bool = False  # it is a known format, even if it holds no span
+    _rows: list[Span] = field(default_factory=list)
+    _builders: dict[type, Builder] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
         """Between processes, Arrow's own format takes a third of the time of its pickles."""
-        return vars(self) | {"batches": list(map(_serialized, self.batches))}
+        return vars(self) | {"batches": list(map(_serialized, self.batches)), "_builders": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         batches = [pa.ipc.open_stream(data).read_next_batch() for data in state["batches"]]
@@ -154,23 +191,36 @@ class Harvest:
     def skip(self, reason: str) -> None:
         self.skipped.add(self.place, reason)
 
-    def each(self, records: Iterable[Record], convert: Callable[[Record], Span], into: list[Span]) -> None:
-        """Convert the records that can be, and count the others."""
+    def add(self, span: Span) -> None:
+        """Raises `ValueError` if its times are impossible."""
+        check_times(span.start_ns, span.end_ns)
+        self._rows.append(span)
+        if len(self._rows) >= BATCH_ROWS:
+            self._flush_rows()
+
+    def each(self, records: Iterable[Record], convert: Callable[[Record], Span | None]) -> None:
+        """Add each record's span, if it is one. A record for which `convert` raises is counted as bad."""
         for number, record in enumerate(records, 1):
             try:
-                span = convert(record)
-                if into is self.rows or span.start_ns != NO_START:
-                    check_times(span.start_ns, span.end_ns)
-                elif abs(span.end_ns or 0) > CALENDAR_NS:  # a duration, until another record gives the start
-                    raise ValueError("it has no start time, and lasts for years")
+                if (span := convert(record)) is not None:
+                    self.add(span)
             except (ValueError, OverflowError, *BAD_JSON) as error:
                 self.skip(f"span {number}: {reason_of(error)}")
-                continue
-            into.append(span)
-            if len(self.rows) >= BATCH_ROWS:
-                self.flush()
+
+    def builder(self, kind: type[SomeBuilder]) -> SomeBuilder:
+        """This part's one builder of that class."""
+        if kind not in self._builders:
+            self._builders[kind] = kind(self)
+        return cast(SomeBuilder, self._builders[kind])
 
     def flush(self) -> None:
-        if self.rows:
-            self.batches.append(to_batch(self.rows))
-            self.rows.clear()
+        """Make batches of all that has been added."""
+        for builder in list(self._builders.values()):
+            builder.flush()
+        self._builders.clear()  # they refer back to this, which would keep its batches until a collection
+        self._flush_rows()
+
+    def _flush_rows(self) -> None:
+        if self._rows:
+            self.batches.append(to_batch(self._rows))
+            self._rows = []

@@ -17,7 +17,7 @@ _BUCKETS = 4096
 _BUCKETS_IN_BATCH = 64  # of a file, which is read a batch at a time
 CHUNK_ROWS = 100_000
 PARTITION_ROWS = 130_000  # small enough for the analysis to work in the processor's cache
-MOST_BYTES_IN_MEMORY = 256 * 2**20
+MAX_BYTES_IN_MEMORY = 256 * 2**20
 
 
 def even_partitions(count: int) -> list[range]:
@@ -60,7 +60,7 @@ class Spool:
         bounds = np.concatenate([[0], np.cumsum(np.bincount(bucket, minlength=_BUCKETS))])
         self._bytes_in_memory += rows.nbytes
         self._chunks.append(
-            (rows if self._bytes_in_memory <= MOST_BYTES_IN_MEMORY else self._spill(rows, bounds), bounds)
+            (rows if self._bytes_in_memory <= MAX_BYTES_IN_MEMORY else self._spill(rows, bounds), bounds)
         )
 
     def partitions(self) -> list[range]:

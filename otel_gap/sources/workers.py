@@ -15,10 +15,10 @@ from typing import Any, TypeVar
 from otel_gap import processes
 from otel_gap.sources.extents import Extent
 from otel_gap.sources.limits import MIB
-from otel_gap.sources.spans import Harvest
+from otel_gap.sources.spans import DecodedSpans
 
 Block = TypeVar("Block", bytes, list[bytes])
-Reply = Future[Harvest | None]
+Reply = Future[DecodedSpans | None]
 
 _QUEUED = 3  # blocks with each worker, so that it never waits for the next
 _SMALLEST_SENT, _LARGEST_SENT = MIB // 64, 32 * MIB
@@ -46,11 +46,11 @@ def _receive(channel: socket.socket) -> Any:
     return data if is_bytes else pickle.loads(data)
 
 
-def _decoded(decode: Callable[[Any], Harvest], block: object) -> Harvest:
+def _decoded(decode: Callable[[Any], DecodedSpans], block: object) -> DecodedSpans:
     return decode(block.read() if isinstance(block, Extent) else block)
 
 
-def _attempted(decode: Callable[[Any], Harvest], block: object) -> Harvest | None:
+def _attempted(decode: Callable[[Any], DecodedSpans], block: object) -> DecodedSpans | None:
     """After a failure, the parent does it again and meets the error itself."""
     try:
         return _decoded(decode, block)
@@ -110,7 +110,7 @@ class _Worker:
         self._channel.close()
 
 
-def _result(reply: Reply, decode_here: Callable[[], Harvest]) -> Harvest:
+def _result(reply: Reply, decode_here: Callable[[], DecodedSpans]) -> DecodedSpans:
     try:
         return reply.result() or decode_here()
     except OSError:  # the worker has died
@@ -136,10 +136,10 @@ class Pool:
             self._started = True
             self._workers = [_Worker(child) for child in processes.start()]
 
-    def run(self, decode: Callable[[bytes], Harvest], block: bytes) -> Harvest:
+    def run(self, decode: Callable[[bytes], DecodedSpans], block: bytes) -> DecodedSpans:
         """One block, for any thread. A small one is not worth sending."""
 
-        def decode_here() -> Harvest:
+        def decode_here() -> DecodedSpans:
             with self._decoding:
                 return decode(block)
 
@@ -149,10 +149,12 @@ class Pool:
             reply = min(self._workers, key=_Worker.backlog).submit(decode, block)
         return _result(reply, decode_here)
 
-    def map(self, decode: Callable[[Block], Harvest], blocks: Iterable[Block | Extent]) -> Iterator[Harvest]:
-        """Each block's harvest, in order."""
-        waiting: deque[tuple[Reply, Callable[[], Harvest]]] = deque()
-        most_waiting = 2 * _QUEUED * (processes.MOST_WORKERS + 1)
+    def map(
+        self, decode: Callable[[Block], DecodedSpans], blocks: Iterable[Block | Extent]
+    ) -> Iterator[DecodedSpans]:
+        """Each block's spans, in order."""
+        waiting: deque[tuple[Reply, Callable[[], DecodedSpans]]] = deque()
+        max_waiting = 2 * _QUEUED * (processes.MAX_WORKERS + 1)
         for block in blocks:
             size = sum(map(len, block)) if isinstance(block, list) else len(block)
             self._bytes += size
@@ -165,7 +167,7 @@ class Pool:
                 done: Future[Any] = Future()
                 done.set_result(_decoded(decode, block))
                 waiting.append((done, done.result))
-            while waiting and (waiting[0][0].done() or len(waiting) > most_waiting):
+            while waiting and (waiting[0][0].done() or len(waiting) > max_waiting):
                 yield _result(*waiting.popleft())
         while waiting:
             yield _result(*waiting.popleft())

@@ -14,12 +14,12 @@ from pyspark.sql import DataFrame, SparkSession, functions
 
 from otel_gap.analysis.columns import joined
 from otel_gap.errors import InputError
-from otel_gap.sources import text
+from otel_gap.sources import json_text
 from otel_gap.sources.limits import Unreadable
 from otel_gap.sources.options import ReadOptions
-from otel_gap.sources.spans import Harvest
+from otel_gap.sources.spans import DecodedSpans
 from otel_gap.sources.spool import CHUNK_ROWS
-from otel_gap.sources.tables import Table
+from otel_gap.sources.tables.table import Table
 from otel_gap.span_table import SCHEMA
 from otel_gap.spark.exchange import Parcel, Topic, from_rows
 
@@ -84,32 +84,32 @@ def _read_table(rows: DataFrame, name: str, options: ReadOptions) -> DataFrame:
 
 def _harvest_rows(
     name: str, columns: list[str], needed: list[str], options: ReadOptions, batches: Iterator[pa.RecordBatch]
-) -> Iterator[tuple[str, Harvest]]:
+) -> Iterator[tuple[str, DecodedSpans]]:
     table = Table(columns, options)
     for batch in batches:
         batch = batch.rename_columns(needed)
-        yield name, _as_converted(batch) or table.harvest(batch)
+        yield name, _as_converted(batch) or table.decode(batch)
 
 
-def _as_converted(batch: pa.RecordBatch) -> Harvest | None:
+def _as_converted(batch: pa.RecordBatch) -> DecodedSpans | None:
     """What `otel-gap convert` wrote needs only its types back."""
     if batch.schema.names == SCHEMA.names:
         with suppress(ValueError, pa.ArrowException):
-            return Harvest(batches=[batch.cast(SCHEMA)])
+            return DecodedSpans(batches=[batch.cast(SCHEMA)])
     return None
 
 
-def _harvest_lines(batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[str, Harvest]]:
+def _harvest_lines(batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[str, DecodedSpans]]:
     for batch in batches:
         rows = zip(batch["file_path"].to_pylist(), batch["value"].to_pylist(), strict=True)
         for file, lines in groupby(rows, key=lambda row: row[0]):
             block = b"\n".join(line for _, line in lines)
             if block.startswith(_PARQUET):
                 raise Unreadable("it holds both text and Parquet: give each kind a path or a glob of its own")
-            yield file, text.harvest_block(block, "otlp-json", in_log=False)
+            yield file, json_text.decode_block(block, ReadOptions(input_format="otlp-json"), in_log=False)
 
 
-def _parcels(source: str, harvests: Iterable[tuple[str, Harvest]]) -> Iterator[Parcel]:
+def _parcels(source: str, harvests: Iterable[tuple[str, DecodedSpans]]) -> Iterator[Parcel]:
     pending: list[pa.RecordBatch] = []
 
     def flush() -> Iterator[Parcel]:

@@ -161,7 +161,7 @@ def test_an_export_that_spills_to_disk_gives_the_same_result(monkeypatch):
 
     monkeypatch.setattr(spool, "CHUNK_ROWS", 40)
     monkeypatch.setattr(spool, "PARTITION_ROWS", 30)
-    monkeypatch.setattr(spool, "MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(spool, "MAX_BYTES_IN_MEMORY", 0)
     spilled = otel_gap.analyze(sources)
 
     assert spilled.findings[["cause", "count"]].values.tolist() == [["broker-queue", 20], ["kafka-wait", 60]]
@@ -172,7 +172,7 @@ def test_an_export_that_spills_to_disk_gives_the_same_result(monkeypatch):
 
 
 def test_spans_take_little_more_room_on_disk_than_in_memory(monkeypatch):
-    monkeypatch.setattr(spool, "MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(spool, "MAX_BYTES_IN_MEMORY", 0)
     spans = table(*(waiting_request(200) for _ in range(10_000)))
     spilled = spool.Spool(spans.schema)
     spilled.add(spans)

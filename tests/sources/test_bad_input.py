@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import otel_gap
 from otel_gap import processes
 from otel_gap.errors import InputError
-from otel_gap.sources import ReadLog, ReadOptions, limits, read, text, workers
+from otel_gap.sources import ReadLog, ReadOptions, json_text, limits, read, workers
 from tests.sources import exports as x
 from tests.sources.exports import STEPS, dumps, spans_of
 from tests.sources.test_formats import FORMS
@@ -112,7 +112,7 @@ def test_a_large_file_keeps_every_span_and_its_line_numbers(indent, saved):
 
 def test_a_worker_decodes_as_this_process_does():
     decode, worker = (
-        partial(text.harvest_block, only=None, in_log=False),
+        partial(json_text.decode_block, options=ReadOptions(), in_log=False),
         workers._Worker(processes.start_one()),
     )
     try:

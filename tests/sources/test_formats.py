@@ -7,7 +7,7 @@ import pytest
 
 import otel_gap
 from otel_gap.errors import InputError
-from otel_gap.sources import otlp_json, otlp_proto
+from otel_gap.sources.formats import otlp_json, otlp_proto
 from tests.sources import exports as x
 from tests.sources.exports import STEPS, Step, dumps, spans_of
 from tests.support import corpus

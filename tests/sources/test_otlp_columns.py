@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, TracesData
 
-from otel_gap.sources import otlp_json, otlp_proto
+from otel_gap.sources.formats import otlp_json, otlp_proto
 from tests.sources import exports as x
 
 LINK = {"traceId": x.TRACE, "spanId": "00000000000000b7"}

@@ -7,7 +7,8 @@ import pytest
 
 import otel_gap
 from otel_gap.errors import InputError
-from otel_gap.sources import limits, parquet
+from otel_gap.sources import limits
+from otel_gap.sources.formats import parquet
 from otel_gap.span_table import SCHEMA
 from tests.sources import exports as x
 from tests.sources.exports import spans_of

@@ -11,7 +11,7 @@ import pytest
 import otel_gap
 import otel_gap.spark
 from otel_gap.alerts import write_alerts
-from otel_gap.sources import parquet
+from otel_gap.sources.formats import parquet
 from tests.analysis.builders import (
     client,
     consumer,

@@ -3,7 +3,7 @@
 import pickle
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from tempfile import SpooledTemporaryFile
 from typing import Any
 
@@ -13,14 +13,20 @@ from msgspec.json import decode
 
 from otel_gap import conventions
 from otel_gap.sources import arrays, attributes
-from otel_gap.sources.attributes import NO_MESSAGING, Messaging, Origin
+from otel_gap.sources.attributes import Origin
 from otel_gap.sources.limits import MIB
-from otel_gap.sources.spans import NO_START, Document, Harvest, Id, Span, from_micros
+from otel_gap.sources.spans import (
+    CALENDAR_NS,
+    NO_START,
+    DecodedSpans,
+    Document,
+    Id,
+    Span,
+    check_times,
+    from_micros,
+)
 from otel_gap.span_table import UNKNOWN_SERVICE, Kind
 
-OWN_KEYS = frozenset(
-    ("timestamp", "duration", "localEndpoint", "kind", "name", "annotations", "tags", "parentId")
-)
 _BROKERS = frozenset(("kafka", "rabbitmq", "jms", "activemq", "sqs", "pulsar", "rocketmq"))
 _BUCKETS = 128
 
@@ -54,6 +60,8 @@ def _convert(document: Document) -> Span:
     kind = attributes.kind_of(record.kind or ("server" if record.shared else None))
     if kind in (Kind.PRODUCER, Kind.CONSUMER):
         _name_the_broker(tags, record.remote_endpoint or _Endpoint())
+    remote = record.remote_endpoint or _Endpoint()
+    tags.setdefault("peer.address", remote.service_name or remote.ipv4 or remote.ipv6)
     scope = attributes.scope_in_tags(tags)
     start_ns = NO_START if record.timestamp is None else from_micros(record.timestamp)
     return Span(
@@ -66,8 +74,7 @@ def _convert(document: Document) -> Span:
         end_ns=None if record.duration is None else max(start_ns, 0) + from_micros(record.duration),
         error=attributes.error_in_tags(tags),
         origin=attributes.origin_of({"ip": local.ipv4 or local.ipv6, **tags}, scope, local.service_name),
-        messaging=attributes.messaging_of(tags),
-        details=attributes.details_of(tags, scope),
+        attributes=tags,
     )
 
 
@@ -80,8 +87,16 @@ def _name_the_broker(tags: dict[str, Any], remote: _Endpoint) -> None:
         tags.setdefault(conventions.MESSAGING_SYSTEM, remote.service_name)
 
 
-def read(documents: Sequence[Document], harvest: Harvest) -> None:
-    harvest.each(documents, _convert, harvest.zipkin)
+def read(document: Document, decoded: DecodedSpans) -> None:
+    def hold(record: Document) -> None:
+        span = _convert(record)
+        if span.start_ns != NO_START:
+            check_times(span.start_ns, span.end_ns)
+        elif abs(span.end_ns or 0) > CALENDAR_NS:  # a duration, until another record gives the start
+            raise ValueError("it has no start time, and lasts for years")
+        decoded.zipkin.append(span)
+
+    decoded.each([document], hold)
 
 
 class Pending:
@@ -135,11 +150,9 @@ def _merge(span: Span, part: Span) -> None:
     span.parent_id = span.parent_id or part.parent_id
     span.error |= part.error
     service = part.origin.service if span.origin.service == UNKNOWN_SERVICE else span.origin.service
-    span.origin = Origin(service, *(a or b for a, b in zip(span.origin[1:], part.origin[1:], strict=True)))
-    if part.messaging != NO_MESSAGING:
-        span.messaging = Messaging(*(a or b for a, b in zip(span.messaging, part.messaging, strict=True)))
-    if part.details is not None:
-        span.details = part.details | (span.details or {})
+    known = (a or b for a, b in zip(span.origin, part.origin, strict=True))
+    span.origin = Origin._make(known)._replace(service=service)
+    span.attributes = {**part.attributes, **{k: v for k, v in span.attributes.items() if v is not None}}
 
 
 def _sides(records: list[Span]) -> list[Span]:

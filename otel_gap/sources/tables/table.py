@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from otel_gap import conventions
 from otel_gap.sources import attributes
-from otel_gap.sources import table_cells as cells
 from otel_gap.sources.options import ReadOptions
-from otel_gap.sources.spans import CALENDAR_NS, Harvest, Span, check_times, reason_of
-from otel_gap.sources.table_layout import layout_of, service_of_pod
+from otel_gap.sources.spans import CALENDAR_NS, DecodedSpans, Span, check_times, reason_of
+from otel_gap.sources.tables import cells
+from otel_gap.sources.tables.layout import layout_of, service_of_pod
 
 _NO_PARENT = cells.BLANKS | {"root", "0", "-1"}
 _TRUE = frozenset(("true", "t", "yes", "y", "1", "1.0"))
@@ -48,7 +48,7 @@ class Table:
     def _mapping(self, cell: object) -> dict[str, Any]:
         return self._text_mapping(cell) if isinstance(cell, str | None) else cells.mapping(cell)
 
-    def harvest(self, batch: pa.RecordBatch) -> Harvest:
+    def decode(self, batch: pa.RecordBatch) -> DecodedSpans:
         columns, size = self._layout.columns, len(batch)
         trace_ids, span_ids, parent_ids = (
             cells.ids(batch[columns[field]], columns[field]) for field in ("trace_id", "span_id", "parent_id")
@@ -104,23 +104,22 @@ class Table:
                 origin=origin._replace(
                     instance=instances[row] or origin.instance, version=versions[row] or origin.version
                 ),
-                messaging=attributes.messaging_of(values),
+                attributes=values,
                 links=_links(links[row], link_traces[row], link_spans[row]),
-                details=attributes.details_of(values, scope),
             )
 
-        harvest = Harvest(recognised=True)
+        decoded = DecodedSpans(recognised=True)
         for row in range(size):
-            harvest.place = row + 1
+            decoded.place = row + 1
             is_blank = not (trace_ids[row] or span_ids[row] or starts[row])
             if is_blank or trace_ids[row] == columns["trace_id"]:  # files joined with `cat` repeat the header
                 continue
             try:
-                harvest.rows.append(convert(row))
+                decoded.add(convert(row))
             except (ValueError, RecursionError) as error:
-                harvest.skip(reason_of(error))
-        harvest.flush()
-        return harvest
+                decoded.skip(reason_of(error))
+        decoded.flush()
+        return decoded
 
 
 def _links(links: object, trace_ids: object, span_ids: object) -> list[tuple[str, str]]:

@@ -7,7 +7,7 @@ from msgspec.json import decode
 
 from otel_gap import conventions
 from otel_gap.sources import attributes
-from otel_gap.sources.spans import Document, Harvest, Id, Span
+from otel_gap.sources.spans import DecodedSpans, Document, Id, Span
 from otel_gap.sources.times import parse_timestamp
 
 
@@ -63,11 +63,10 @@ def _convert(document: Document) -> Span:
         end_ns=parse_timestamp(span.end_time) if span.end_time else None,
         error=attributes.is_error((span.status or {}).get("status_code")),
         origin=attributes.origin_of(resource, scope),
-        messaging=attributes.messaging_of(values),
+        attributes=values,
         links=[(link.context.trace_id, link.context.span_id) for link in span.links or ()],
-        details=attributes.details_of(values, scope),
     )
 
 
-def read(document: Document, harvest: Harvest) -> None:
-    harvest.each([document], _convert, harvest.rows)
+def read(document: Document, decoded: DecodedSpans) -> None:
+    decoded.each([document], _convert)

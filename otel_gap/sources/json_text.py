@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from otel_gap.sources import limits
 from otel_gap.sources.documents import Documents
-from otel_gap.sources.spans import BAD_JSON, Harvest
+from otel_gap.sources.options import ReadOptions
+from otel_gap.sources.spans import BAD_JSON, DecodedSpans
 from otel_gap.sources.streams import Stream
 
 # A line that opens a document, perhaps after a logger's prefix. A nested one has a key before it,
@@ -18,7 +19,7 @@ _PREFIXED_SPAN = re.compile(r'^([ \t]{0,80}\S.{0,300})\{\r?\n(.{0,300}) {4}"name
 _UNINDENTED_LINE = re.compile(r"^[^\s\]}]", re.MULTILINE)
 # Looking for what is whole inside a broken document is slow, so it is bounded.
 _LARGEST_SALVAGED = 64 * limits.MIB
-_MOST_FAILURES = 100
+_MAX_FAILURES = 100
 
 
 def has_trace_keys(head: bytes) -> bool:
@@ -63,29 +64,29 @@ def blocks(stream: Stream) -> Iterator[bytes]:
     yield block
 
 
-def harvest_block(block: bytes, only: str | None, in_log: bool) -> Harvest:
-    harvest = Harvest()
-    documents = Documents(harvest, only)
+def decode_block(block: bytes, options: ReadOptions, in_log: bool) -> DecodedSpans:
+    decoded = DecodedSpans(options)
+    documents = Documents(decoded)
     start, line = 0, 1
     while start < len(block):
         line_end = block.find(b"\n", start)
         end = (line_end >= 0 and next_document(block, line_end)) or len(block)
-        harvest.place = line
+        decoded.place = line
         piece = memoryview(block)[start:end]
         try:
             documents.add(piece)
         except RecursionError:
-            harvest.skip(limits.TOO_DEEP)
+            decoded.skip(limits.TOO_DEEP)
         except BAD_JSON as error:
             if len(piece) > _LARGEST_SALVAGED:
-                harvest.skip(f"it is cut off or is not JSON: {error}")
+                decoded.skip(f"it is cut off or is not JSON: {error}")
             else:
-                _salvage(_without_prefixes(str(piece, "utf-8", "replace")), documents, harvest, in_log)
+                _salvage(_without_prefixes(str(piece, "utf-8", "replace")), documents, decoded, in_log)
         line += block.count(b"\n", line_end, end) if line_end >= 0 else 0
         start = end
-    documents.flush()
-    harvest.place = line - 1
-    return harvest
+    decoded.flush()
+    decoded.place = line - 1
+    return decoded
 
 
 def _without_prefixes(text: str) -> str:
@@ -96,18 +97,18 @@ def _without_prefixes(text: str) -> str:
     return text[: match.start()] + "\n".join(line[width:] for line in text[match.start() :].split("\n"))
 
 
-def _salvage(text: str, documents: Documents, harvest: Harvest, in_log: bool) -> None:
+def _salvage(text: str, documents: Documents, decoded: DecodedSpans, in_log: bool) -> None:
     """Take every whole document in a text that is not one document, and report what is left over."""
     # Python's own decoder can stop where a document ends, and takes the NaN that Python writes.
     decoder = json.JSONDecoder(parse_constant=str, strict=False)
-    first_line, leftovers = harvest.place, []
+    first_line, leftovers = decoded.place, []
     failures: list[int] = []
     position = taken = 0
     reason = "it is cut off or is not JSON"
-    while len(failures) < _MOST_FAILURES and (opening := _OPENING.search(text, position)):
+    while len(failures) < _MAX_FAILURES and (opening := _OPENING.search(text, position)):
         try:
             value, position = decoder.raw_decode(text, opening.start())
-            harvest.place += text.count("\n", taken, opening.start())
+            decoded.place += text.count("\n", taken, opening.start())
             documents.add(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
         except RecursionError:
             reason = limits.TOO_DEEP
@@ -116,7 +117,7 @@ def _salvage(text: str, documents: Documents, harvest: Harvest, in_log: bool) ->
             failures.append(opening.start())
             position = opening.start() + 1
             continue
-        harvest.place += text.count("\n", opening.start(), position)
+        decoded.place += text.count("\n", opening.start(), position)
         leftovers.append((taken, opening.start()))
         taken = position
     leftovers.append((taken, len(text)))
@@ -124,4 +125,4 @@ def _salvage(text: str, documents: Documents, harvest: Harvest, in_log: bool) ->
     if found := next(filter(None, (amiss.search(text, *stretch) for stretch in leftovers)), None):
         lines = 1 if in_log else sum(len(_UNINDENTED_LINE.findall(text, *stretch)) for stretch in leftovers)
         start = min([found.start(), *failures])
-        harvest.skipped.add(first_line + text.count("\n", 0, start), reason, max(lines, 1))
+        decoded.skipped.add(first_line + text.count("\n", 0, start), reason, max(lines, 1))

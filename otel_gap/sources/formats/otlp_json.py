@@ -9,15 +9,14 @@ from msgspec import Raw, Struct
 from msgspec.json import Decoder
 from msgspec.structs import astuple
 
-from otel_gap.sources import attributes, spans
+from otel_gap.sources import attributes, raw_attributes, spans
+from otel_gap.sources.attribute_columns import AttributeColumns
 from otel_gap.sources.attributes import Origin
-from otel_gap.sources.otlp_columns import Gatherer
-from otel_gap.sources.spans import BAD_JSON, Document, Harvest, Id, Nanos
-
-__all__ = ["decode_request"]
+from otel_gap.sources.otlp_columns import RequestBuilder
+from otel_gap.sources.raw_attributes import RawAttributes
+from otel_gap.sources.spans import BAD_JSON, DecodedSpans, Document, Id, Nanos
 
 Item = TypeVar("Item")
-ROOT_KEYS = frozenset(("resourceSpans", "resource_spans", "batches"))
 _NO_ATTRIBUTES = Raw(b"[]")
 _LARGE_DOCUMENT = 32 << 20  # its spans are decoded a batch at a time, to save memory
 _SNAKE_CASE_KEY = re.compile(
@@ -75,11 +74,6 @@ class _Request(Struct, Generic[Item], gc=False, rename="camel"):
     batches: list[_ResourceSpans[Item]] | None = None
 
 
-class _Attribute(Struct, gc=False):
-    key: str = ""
-    value: Any = None
-
-
 def _plain(value: Any) -> Any:
     """An `AnyValue` without its wrapping."""
     if not isinstance(value, dict):
@@ -102,13 +96,13 @@ def _camel_case(match: re.Match[bytes]) -> bytes:
     return b'"' + head + tail.title().replace(b"_", b"") + b'"'
 
 
-class Requests(Gatherer[_Span]):
-    def __init__(self, harvest: Harvest) -> None:
-        super().__init__(harvest)
+class Requests(RequestBuilder[_Span]):
+    def __init__(self, decoded: DecodedSpans) -> None:
+        super().__init__(decoded)
         self._whole = Decoder(_Request[_Span], strict=False).decode
         self._outline = Decoder(_Request[Raw], strict=False).decode
         self._one_span = Decoder(_Span, strict=False).decode
-        self._pairs = Decoder(list[_Attribute] | dict[str, Any] | None).decode
+        self._attributes = RawAttributes(_plain)
         self._origins: dict[tuple[bytes, str | None], Origin] = {}
 
     def add_regular(self, document: Document) -> bool:
@@ -138,7 +132,7 @@ class Requests(Gatherer[_Span]):
                 try:
                     self._append(origin, [self._one_span(raw)])
                 except BAD_JSON as error:
-                    self._harvest.skip(f"span {number}: {spans.reason_of(error)}")
+                    self._decoded.skip(f"span {number}: {spans.reason_of(error)}")
 
     def _groups(self, request: _Request[Item]) -> Iterator[tuple[Origin, list[Item]]]:
         for resource_spans in request.resource_spans or request.batches or ():
@@ -146,19 +140,14 @@ class Requests(Gatherer[_Span]):
             for group in resource_spans.scope_spans or resource_spans.instrumentation_library_spans or ():
                 scope = (group.scope or group.instrumentation_library or _Scope()).name
                 if (origin := self._origins.get((resource, scope))) is None:
-                    origin = attributes.origin_of(self.read_attributes(resource), scope)
+                    origin = attributes.origin_of(raw_attributes.read(resource, _plain), scope)
                     self._origins[resource, scope] = origin
                 if group.spans:
                     yield origin, group.spans
 
-    def isolate_attributes(self, raw: bytes) -> bytes:
-        return raw
-
-    def read_attributes(self, isolated: bytes) -> dict[str, Any]:
-        pairs = self._pairs(isolated) or {}
-        if isinstance(pairs, dict):
-            return pairs
-        return {pair.key: _plain(pair.value) for pair in pairs}
+    def take_attributes(self, bad: dict[int, str]) -> AttributeColumns:
+        raws, self._attributes = self._attributes, RawAttributes(_plain)
+        return raws.columns(bad)
 
     def _add_columns(self, rows: list[_Span]) -> None:
         columns = zip(*map(astuple, rows), strict=True)  # twice as fast as a comprehension for each
@@ -176,11 +165,19 @@ class Requests(Gatherer[_Span]):
                 i: [(link.trace_id, link.span_id) for link in links[i] if link.trace_id and link.span_id]
                 for i in compress(range(len(rows)), links if any(links) else ())
             },
-            raw_attributes=raws,
         )
+        self._attributes.extend(raws)
 
 
-def decode_request(body: bytes) -> Harvest:
+def read(document: Document, decoded: DecodedSpans) -> None:
+    decoded.builder(Requests).add(document)
+
+
+def read_regular(text: Document, decoded: DecodedSpans) -> bool:
+    return decoded.builder(Requests).add_regular(text)
+
+
+def decode_request(body: bytes) -> DecodedSpans:
     """The spans of one export request, less any that lack an id or a start.
 
     Raises `InputError` if the body is no such request, or none of its spans is valid.

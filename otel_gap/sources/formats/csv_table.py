@@ -10,14 +10,16 @@ from typing import BinaryIO, NamedTuple, cast
 
 import pyarrow as pa
 
-from otel_gap.sources import arrays, limits, text
+from otel_gap.sources import arrays, json_text, limits
+from otel_gap.sources.detection import OpenSource
 from otel_gap.sources.limits import NotTraces, Unreadable
 from otel_gap.sources.options import ReadOptions
-from otel_gap.sources.spans import BATCH_ROWS, Harvest
+from otel_gap.sources.spans import BATCH_ROWS, DecodedSpans
 from otel_gap.sources.streams import Stream
-from otel_gap.sources.table_layout import match_columns
-from otel_gap.sources.tables import Table
+from otel_gap.sources.tables.layout import match_columns
+from otel_gap.sources.tables.table import Table
 
+PLACE = "row"
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 30
 
@@ -50,32 +52,37 @@ def find_header(head: bytes, options: ReadOptions) -> Header | None:
                 names = [name.strip() for name in row]
                 candidates.append((len(match_columns(names, options)), Header(names, delimiter, number, end)))
     known, header = max(candidates, key=lambda candidate: candidate[0], default=(0, None))
-    if known >= 3 or (header and (options.input_format or (known and not text.has_trace_keys(head)))):
+    if known >= 3 or (header and (options.input_format or (known and not json_text.has_trace_keys(head)))):
         return header
     if options.input_format:
         raise NotTraces("it has no header row that names a span table's columns")
     # With no name that is known, only rows of one width tell a table from a log.
     rows = [line for line in head.splitlines()[:5] if line]
     if header and len(rows) > 1 and len({line.count(header.delimiter.encode()) for line in rows}) == 1:
-        return None if text.has_trace_keys(head) else header
+        return None if json_text.has_trace_keys(head) else header
     return None
 
 
-def read(stream: Stream, header: Header, options: ReadOptions) -> Iterator[Harvest]:
+def read(source: OpenSource) -> Iterator[DecodedSpans] | None:
+    header = find_header(source.stream.head, source.options)
+    return _parts(source.stream, header, source.options) if header else None
+
+
+def _parts(stream: Stream, header: Header, options: ReadOptions) -> Iterator[DecodedSpans]:
     """With Python's reader: Arrow's reads ahead on a thread that can abort the process as it exits."""
     table = Table(header.names, options)
     places = [header.names.index(name) for name in table.needed]
     stream.read(header.end)
-    yield Harvest(place=header.line, recognised=True)
+    yield DecodedSpans(place=header.line, recognised=True)
     rows = _rows(stream, header, itemgetter(*places))
     while batch := list(islice(rows, BATCH_ROWS)):
         blank = ("",) * len(places)
         cells = zip(*(blank if isinstance(row, _BadRow) else row for row in batch), strict=True)
-        harvest = table.harvest(pa.RecordBatch.from_arrays(list(map(arrays.texts, cells)), table.needed))
+        decoded = table.decode(pa.RecordBatch.from_arrays(list(map(arrays.texts, cells)), table.needed))
         for place, row in enumerate(batch, 1):
             if isinstance(row, _BadRow) and row.lines:
-                harvest.skipped.add(place, row.reason, row.lines)
-        yield harvest
+                decoded.skipped.add(place, row.reason, row.lines)
+        yield decoded
 
 
 def _rows(

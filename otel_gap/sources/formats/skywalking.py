@@ -7,7 +7,7 @@ from msgspec.json import decode
 
 from otel_gap import conventions
 from otel_gap.sources import attributes
-from otel_gap.sources.spans import Document, Harvest, Span
+from otel_gap.sources.spans import DecodedSpans, Document, Span
 from otel_gap.span_table import Kind
 
 _MS = 1_000_000
@@ -96,6 +96,8 @@ def _convert(span: _Span, container: _Container) -> Span:
             "server.address": attributes.first(tags, "mq.broker") or span.peer,
             **tags,
         }
+    elif kind == Kind.CLIENT:
+        tags.setdefault("server.address", span.peer)
     # A span's number is unique only within its segment.
     targets = [
         (
@@ -121,14 +123,11 @@ def _convert(span: _Span, container: _Container) -> Span:
         end_ns=span.end_time * _MS if span.end_time else None,
         error=bool(span.is_error),
         origin=attributes.origin_of(resource, None, span.service_code or container.service),
-        messaging=attributes.messaging_of(tags),
+        attributes=tags,
         links=links,
-        details=attributes.details_of(tags, None),
     )
 
 
-def read(document: Document, harvest: Harvest) -> None:
+def read(document: Document, decoded: DecodedSpans) -> None:
     container = decode(document, type=_Container)
-    harvest.each(
-        container.spans, lambda raw: _convert(decode(raw, type=_Span, strict=False), container), harvest.rows
-    )
+    decoded.each(container.spans, lambda raw: _convert(decode(raw, type=_Span, strict=False), container))

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from otel_gap.sources.limits import Unreadable
 from otel_gap.sources.options import ReadOptions
-from otel_gap.sources.spans import BATCH_ROWS, Harvest
-from otel_gap.sources.tables import Table
+from otel_gap.sources.spans import BATCH_ROWS, DecodedSpans
+from otel_gap.sources.tables.table import Table
 from otel_gap.span_table import SCHEMA
 
 
@@ -19,12 +19,12 @@ def _column(series: Any) -> pa.Array:
         return pa.array(series.map(str, na_action="ignore"), pa.string(), from_pandas=True)
 
 
-def read(source: Any, options: ReadOptions) -> Iterator[Harvest]:
+def read(source: Any, options: ReadOptions) -> Iterator[DecodedSpans]:
     if isinstance(source, pa.RecordBatch):
         source = pa.Table.from_batches([source])
     if isinstance(source, pa.Table) and source.schema.equals(SCHEMA):
         batches = [pa.RecordBatch.from_arrays(batch.columns, schema=SCHEMA) for batch in source.to_batches()]
-        yield Harvest(batches=batches, recognised=True)
+        yield DecodedSpans(batches=batches, recognised=True)
         return
     if isinstance(source, pa.Table):
         table = Table(source.column_names, options)
@@ -36,5 +36,5 @@ def read(source: Any, options: ReadOptions) -> Iterator[Harvest]:
         source = pa.table({name: _column(source.iloc[:, names.index(name)]) for name in table.needed})
     else:
         raise Unreadable("it is not a path, a URL, a pandas DataFrame or an Arrow table")
-    yield Harvest(recognised=True)
-    yield from map(table.harvest, source.to_batches(BATCH_ROWS))
+    yield DecodedSpans(recognised=True)
+    yield from map(table.decode, source.to_batches(BATCH_ROWS))

@@ -6,19 +6,24 @@ from itertools import compress
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.common.v1 import common_pb2
 from opentelemetry.proto.resource.v1 import resource_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from otel_gap.sources import attributes, limits
+from otel_gap.sources import arrays, attributes, limits
+from otel_gap.sources.attribute_columns import AttributeColumns
 from otel_gap.sources.attributes import Origin
-from otel_gap.sources.otlp_columns import Gatherer
-from otel_gap.sources.spans import Harvest
-from otel_gap.sources.streams import Stream
+from otel_gap.sources.detection import OpenSource
+from otel_gap.sources.documents import Documents
+from otel_gap.sources.otlp_columns import RequestBuilder
+from otel_gap.sources.spans import BAD_JSON, DecodedSpans, reason_of
+from otel_gap.sources.streams import CHUNK_BYTES, Stream
+from otel_gap.sources.workers import Pool
 
-__all__ = ["decode_request"]
+PLACE = "message"
 
 _RESOURCE_SPANS_TAG = b"\x0a"
 _LEGACY_SCOPE_SPANS = 1000  # the field's number while it was `instrumentation_library_spans`
@@ -30,6 +35,7 @@ _DIVIDER = {
     **dict.fromkeys(("kind", "start_time_unix_nano", "end_time_unix_nano"), 99),
 }
 _COLUMNS = tuple(_DIVIDER)
+_END_OF_SPAN = b"\xff"  # among attributes
 
 
 @cache
@@ -71,21 +77,21 @@ def _plain(value: common_pb2.AnyValue) -> Any:
     return kind and getattr(value, kind)
 
 
-class _Pairs(dict[bytes, tuple[str, Any]]):
-    """Decodes each distinct attribute once."""
+def _kept_pair(raw: bytes) -> tuple[str, Any] | None:
+    """Raises `DecodeError`. The key nearly always comes first, so most pairs need not be parsed."""
+    is_key_first = len(raw) > 1 and raw[0] == 0x0A and raw[1] < 0x80
+    if raw == _END_OF_SPAN or (
+        is_key_first and not attributes.is_kept(raw[2 : 2 + raw[1]].decode("latin-1"))
+    ):
+        return None
+    pair = common_pb2.KeyValue.FromString(raw)
+    return pair.key, _plain(pair.value)
 
-    def __missing__(self, raw: bytes) -> tuple[str, Any]:
-        try:
-            pair = common_pb2.KeyValue.FromString(raw)
-        except DecodeError as error:
-            raise ValueError(str(error)) from None
-        return self.setdefault(raw, (pair.key, _plain(pair.value)))
 
-
-class Requests(Gatherer[Any]):
-    def __init__(self, harvest: Harvest) -> None:
-        super().__init__(harvest)
-        self._pairs = _Pairs()
+class Requests(RequestBuilder[Any]):
+    def __init__(self, decoded: DecodedSpans) -> None:
+        super().__init__(decoded)
+        self._attributes: list[bytes] = []  # those of the batch in the making, with a mark after each span's
         self._origins: dict[tuple[bytes, str], Origin] = {}
 
     def add(self, document: bytes) -> None:
@@ -108,7 +114,9 @@ class Requests(Gatherer[Any]):
 
     def _add_columns(self, rows: list[Any]) -> None:
         spans, raws = zip(*rows, strict=True)
-        traces, ids, parents, names, statuses, links, kinds, starts, ends = _columns_of(spans, raws)
+        merged = _merged(raws)
+        traces, ids, parents, names, statuses, links, kinds, starts, ends = _columns_of(spans, merged)
+        self._attributes += _attributes_of(spans, merged)
         if not (all(traces) and all(ids)):
             for row, pair in enumerate(zip(traces, ids, strict=True), self._columns.size):
                 if not all(pair):
@@ -124,26 +132,42 @@ class Requests(Gatherer[Any]):
             starts=starts,
             ends=ends,
             links={i: _links(raws[i]) for i in compress(range(len(rows)), links)},
-            raw_attributes=raws,
         )
 
-    def isolate_attributes(self, raw: bytes) -> tuple[bytes, ...]:
-        return tuple(_class_of("Span", *_UNPARSED).FromString(raw).attributes[:])
+    def take_attributes(self, bad: dict[int, str]) -> AttributeColumns:
+        (distinct, codes), self._attributes = arrays.factorize(self._attributes), []
+        rows = (codes == distinct.index(_END_OF_SPAN)).cumsum()
+        pairs, malformed = {}, []
+        for code, raw in enumerate(distinct):
+            try:
+                if pair := _kept_pair(raw):
+                    pairs[code] = pair
+            except DecodeError:
+                malformed.append(code)
+        bad.update(dict.fromkeys(rows[np.isin(codes, malformed)].tolist(), "a span has bad attributes"))
+        return AttributeColumns.of_pairs(self._columns.size, rows, codes, pairs)
 
-    def read_attributes(self, isolated: tuple[bytes, ...]) -> dict[str, Any]:
-        return dict(map(self._pairs.__getitem__, isolated))
 
-
-def _columns_of(spans: Sequence[Any], raws: Sequence[bytes]) -> Iterator[Sequence[Any]]:
-    """Spans in a row parse as one with a list for each field, which is far quicker than asking each.
-
-    A span may lack a field or repeat it, so a list serves only if its values alternate with the dividers'.
-    """
+def _merged(raws: Sequence[bytes]) -> Any:
+    """Spans in a row parse as one with a list for each field, which is far quicker than asking each."""
     merged_class = _class_of("Span", *_UNPARSED, repeated=_COLUMNS)
-    divider = merged_class(**{name: [mark] for name, mark in _DIVIDER.items()}).SerializeToString()
+    divider = merged_class(attributes=[_END_OF_SPAN], **{name: [mark] for name, mark in _DIVIDER.items()})
     try:
-        merged = merged_class.FromString(divider.join(raws))
+        return merged_class.FromString(divider.SerializeToString().join(raws))
     except DecodeError:  # a number came as bytes, which one span passes over
+        return None
+
+
+def _attributes_of(spans: Sequence[Any], merged: Any) -> list[bytes]:
+    """The spans' attributes in a row, with `_END_OF_SPAN` after each span's."""
+    if merged is not None and (found := merged.attributes[:]).count(_END_OF_SPAN) == len(spans) - 1:
+        return [*found, _END_OF_SPAN]
+    return [raw for span in spans for raw in (*filter(_END_OF_SPAN.__ne__, span.attributes), _END_OF_SPAN)]
+
+
+def _columns_of(spans: Sequence[Any], merged: Any) -> Iterator[Sequence[Any]]:
+    """A span may lack a field or repeat it, so a list serves only if it alternates with the dividers."""
+    if merged is None:
         yield from (list(map(attrgetter(name), spans)) for name in _COLUMNS)
         return
     dividers = len(spans) - 1
@@ -178,7 +202,7 @@ def _links(raw: bytes) -> list[tuple[str, str]]:
     return [(link.trace_id.hex(), link.span_id.hex()) for link in links if link.span_id]
 
 
-def decode_request(body: bytes) -> Harvest:
+def decode_request(body: bytes) -> DecodedSpans:
     """The spans of one export request, less any that lack an id or a start.
 
     Raises `InputError` if the body is no such request, or none of its spans is valid.
@@ -186,7 +210,44 @@ def decode_request(body: bytes) -> Harvest:
     return Requests.decode(body, "OTLP protobuf", (DecodeError,))
 
 
-def split_requests(stream: Stream) -> Iterator[bytes]:
+def read(source: OpenSource) -> Iterator[DecodedSpans]:
+    return read_messages(_split_requests(source.stream), source.pool)
+
+
+def read_messages(messages: Iterator[bytes], pool: Pool) -> Iterator[DecodedSpans]:
+    return pool.map(_decode_block, _blocks(messages))
+
+
+def _blocks(messages: Iterator[bytes]) -> Iterator[list[bytes]]:
+    block, size = [], 0
+    for message in messages:
+        block.append(message)
+        size += len(message) + 1
+        if size >= CHUNK_BYTES // 2:
+            yield block
+            block, size = [], 0
+    yield block
+
+
+def _decode_block(block: list[bytes]) -> DecodedSpans:
+    decoded = DecodedSpans()
+    requests, documents = decoded.builder(Requests), Documents(decoded)
+    for decoded.place, message in enumerate(block, 1):
+        try:
+            if message.startswith(b"{"):  # the Collector frames JSON too, when it compresses it
+                documents.add(message)
+            else:
+                requests.add(message)
+                decoded.recognised = True
+        except DecodeError:
+            decoded.skip("it is cut off, or is not OTLP protobuf")
+        except BAD_JSON as error:
+            decoded.skip(reason_of(error))
+    decoded.flush()
+    return decoded
+
+
+def _split_requests(stream: Stream) -> Iterator[bytes]:
     """A request for each resource: requests in a row are one request, and may be any size."""
     while header := stream.read(1):
         size = 0

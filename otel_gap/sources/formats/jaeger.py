@@ -9,7 +9,7 @@ from msgspec.json import decode
 from otel_gap import conventions
 from otel_gap.sources import attributes
 from otel_gap.sources.attributes import Origin
-from otel_gap.sources.spans import Document, Harvest, Id, Span, from_micros
+from otel_gap.sources.spans import DecodedSpans, Document, Id, Span, from_micros
 
 _UNPADDED_ID = re.compile(r"[0-9a-f]{13,15}|[0-9a-f]{29,31}")
 _NO_SERVICE = "OTLPResourceNoServiceName"
@@ -93,9 +93,8 @@ def _convert(span: _Span, trace: _Trace, origins: dict[str | None, Origin], warn
         end_ns=None if span.duration is None else start_ns + from_micros(_signed(span.duration)),
         error=attributes.error_in_tags(tags),
         origin=origin._replace(scope=scope),
-        messaging=attributes.messaging_of(tags),
+        attributes=tags,
         links=[reference[:2] for reference in references if reference is not parent],
-        details=attributes.details_of(tags, scope),
     )
 
 
@@ -104,13 +103,12 @@ def _signed(duration: float) -> float:
     return duration - 2**64 if duration >= 2**63 else duration
 
 
-def read(document: Document, harvest: Harvest) -> None:
+def read(document: Document, decoded: DecodedSpans) -> None:
     trace = decode(document, type=_Trace)
     origins: dict[str | None, Origin] = {
         key: _origin(value) for key, value in (trace.processes or {}).items()
     }
-    harvest.each(
+    decoded.each(
         trace.spans,
-        lambda raw: _convert(decode(raw, type=_Span, strict=False), trace, origins, harvest.warnings),
-        harvest.rows,
+        lambda raw: _convert(decode(raw, type=_Span, strict=False), trace, origins, decoded.warnings),
     )

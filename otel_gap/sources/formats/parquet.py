@@ -6,26 +6,28 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from otel_gap.errors import InputError
 from otel_gap.sources import streams
+from otel_gap.sources.detection import OpenSource
 from otel_gap.sources.limits import Unreadable
 from otel_gap.sources.options import ReadOptions
-from otel_gap.sources.spans import BATCH_ROWS, Harvest, is_span_table, upgraded
-from otel_gap.sources.streams import CHUNK_BYTES, Stream
-from otel_gap.sources.tables import Table
+from otel_gap.sources.spans import BATCH_ROWS, DecodedSpans, is_span_table, upgraded
+from otel_gap.sources.streams import CHUNK_BYTES
+from otel_gap.sources.tables.table import Table
 from otel_gap.span_table import SCHEMA
 
+PLACE = "row"
 VERSION_KEY = b"otel_gap.span_table.version"
 VERSION = b"2"
 _GROUP_ROWS = 131_072
 
 
-def read(stream: Stream, file: BinaryIO | None, options: ReadOptions) -> Iterator[Harvest]:
+def read(source: OpenSource) -> Iterator[DecodedSpans]:
+    stream, file, options, _ = source
     with ExitStack() as stack:
         if file is None:  # its index is at its end
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="otel-gap-"))
@@ -34,12 +36,12 @@ def read(stream: Stream, file: BinaryIO | None, options: ReadOptions) -> Iterato
         try:
             # Arrow's own file: a thread that still holds a Python one can abort the process as it exits.
             native = stack.enter_context(pa.OSFile(os.fsencode(file.name)))
-            yield from _harvests(pq.ParquetFile(native, pre_buffer=False), options)
+            yield from _parts(pq.ParquetFile(native, pre_buffer=False), options)
         except (pa.ArrowException, OSError, UnicodeError) as error:
             raise Unreadable(f"it is not a whole Parquet file: {str(error).strip()}") from None
 
 
-def _harvests(file: pq.ParquetFile, options: ReadOptions) -> Iterator[Harvest]:
+def _parts(file: pq.ParquetFile, options: ReadOptions) -> Iterator[DecodedSpans]:
     schema = file.schema_arrow
     version = (schema.metadata or {}).get(VERSION_KEY)
     if version not in (None, b"1", VERSION):
@@ -53,13 +55,13 @@ def _harvests(file: pq.ParquetFile, options: ReadOptions) -> Iterator[Harvest]:
         sum(group.column(i).total_compressed_size for group in groups for i in range(group.num_columns)),
     )
     table = None if version and is_span_table(schema) else Table(schema.names, options)
-    yield Harvest(recognised=True)
+    yield DecodedSpans(recognised=True)
     for group in range(len(groups)):  # one by one, since each has its own dictionaries
         if table:
-            yield from map(table.harvest, file.iter_batches(BATCH_ROWS, [group], table.needed))
+            yield from map(table.decode, file.iter_batches(BATCH_ROWS, [group], table.needed))
         else:
             for batch in file.iter_batches(_GROUP_ROWS, [group]):
-                yield Harvest(batches=[upgraded(batch)], place=len(batch))
+                yield DecodedSpans(batches=[upgraded(batch)], place=len(batch))
 
 
 def write(batches: Iterable[pa.RecordBatch], path: Path) -> int:

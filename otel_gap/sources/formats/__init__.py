@@ -1,0 +1,88 @@
+"""The registry of formats. A format is one module of this package and one line here.
+
+A line gives the name for `--input-format`, the module, and how to recognise the content. The first line
+that matches wins. A module is imported only when its format is met.
+
+- A `JsonFormat`'s module has `read(document, decoded)`, which adds the spans of one JSON object to a
+  `DecodedSpans`. The objects are found for it: alone, in lists, in `ENVELOPES`, one a line, one after
+  another, or among the lines of a log. It may also have `read_regular(text, decoded)`, a shortcut that takes
+  a whole text of its usual documents and returns True, or takes nothing and returns False.
+- A `BinaryFormat`'s or `TextFormat`'s module has `read(source)`, which returns the `DecodedSpans` of an
+  `OpenSource` part by part, or None if the content is something else after all. Its `PLACE` says what
+  it counts in warnings, such as "row". A `TextFormat` gets UTF-8 with no byte-order mark.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
+from typing import Generic, Protocol, TypeVar
+
+Content = TypeVar("Content")
+
+
+class JsonKeys(Protocol):
+    """The keys of a JSON object."""
+
+    def has(self, path: str) -> bool:
+        """Whether there is a key such as `spans`, or `spans/spanID` in its object or its list's first."""
+
+    def names(self) -> list[str]: ...
+
+
+@dataclass(frozen=True)
+class Format(Generic[Content]):
+    name: str
+    module_name: str
+    recognises: Callable[[Content], bool]
+
+    @property
+    def module(self) -> ModuleType:
+        return import_module(f"{__name__}.{self.module_name}")
+
+
+class BinaryFormat(Format[bytes]):
+    """Recognised by the first bytes, after decompression."""
+
+
+class TextFormat(Format[bytes]):
+    """Recognised by the first 256 KiB of the text."""
+
+
+class JsonFormat(Format[JsonKeys]):
+    """Recognised by the keys of one object."""
+
+
+def keys(*choices: str) -> Callable[[JsonKeys], bool]:
+    """Matches an object with all the keys of any one choice. `a b|c` stands for `a`, and `b` or `c`."""
+    wanted = [[paths.split("|") for paths in choice.split()] for choice in choices]
+    return lambda found: any(all(any(map(found.has, paths)) for paths in choice) for choice in wanted)
+
+
+def _is_framed(head: bytes) -> bool:
+    return 0 < int.from_bytes(head[:4]) < 9 << 24 and head[4:].startswith(
+        (b"\x0a", b"{", b"\x28\xb5\x2f\xfd")
+    )
+
+
+def _is_protobuf(head: bytes) -> bool:
+    # Its first byte is also a newline, but no text has the tag of a second field.
+    return head.startswith(b"\x0a") and b"\x12" in head[:4096]
+
+
+_ZIPKIN_KEYS = "traceId id timestamp|duration|localEndpoint|kind|name|annotations|tags|parentId"
+
+FORMATS = (
+    BinaryFormat("parquet", "parquet", lambda head: head.startswith(b"PAR1")),
+    BinaryFormat("otlp-json", "otlp_framed", _is_framed),
+    BinaryFormat("otlp-proto", "otlp_framed", _is_framed),
+    BinaryFormat("otlp-proto", "otlp_proto", _is_protobuf),
+    TextFormat("csv", "csv_table", lambda head: not head.lstrip().startswith((b"{", b"[{"))),
+    JsonFormat("otlp-json", "otlp_json", keys("resourceSpans|resource_spans|batches")),
+    JsonFormat("console", "python_console", keys("context start_time")),
+    JsonFormat("zipkin", "zipkin", keys(_ZIPKIN_KEYS)),
+    JsonFormat("jaeger", "jaeger", keys("spans processes", "spans/spanID")),
+    JsonFormat("skywalking", "skywalking", keys("spans traceSegmentId", "spans/segmentId")),
+)
+# Keys under which an object that is in no format is searched for objects that are.
+ENVELOPES = frozenset(("data", "result", "trace", "traces", "segments"))
