@@ -1,0 +1,91 @@
+"""Histograms of the time that calls spent within each service, and on the way between two services."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from otel_gap.analysis.arrays import Bools, Ints, group_rows, sum_by, top_ancestor, union_length
+from otel_gap.analysis.columns import Labels, joined, to_numpy
+from otel_gap.analysis.forest import Forest
+from otel_gap.analysis.selection import Selection
+from otel_gap.span_table import Kind
+
+SERVICE_KEYS = ("service", "namespace", "environment")
+CALLER_KEYS = tuple(f"caller_{key}" for key in SERVICE_KEYS)
+SITE_KEYS = (*SERVICE_KEYS, "span", *CALLER_KEYS)
+_SUMS = ("count", "total_ns", "untraced_ns")
+_BUCKETS_PER_DOUBLING = 8
+_MAX_NS = 10**13  # about three hours; a longer call is a wrong timestamp, and could overflow a sum
+
+
+def count_call_times(forest: Forest, selection: Selection) -> pa.Table:
+    """One row for each bucket of each site's histogram. Tables of different traces add up: see `merge`.
+
+    A row without a caller counts the calls of an entry span by their own time: what is left when the waits
+    for other traced services are taken out. `untraced_ns` is the part of it in CLIENT spans that have no
+    child, such as queries. A row with a caller counts by the time that the caller waited and the entry span
+    did not run.
+    """
+    parent, entry = forest.parent, forest.is_entry
+    awaited = (parent >= 0) & ~forest.detached & ~forest.from_agent & ~forest.is_a(Kind.CONSUMER)
+    children = np.bincount(parent[awaited], minlength=forest.size)
+    entry_above = top_ancestor(np.where(entry, -1, parent))
+
+    callee = np.flatnonzero(entry & awaited)
+    client = parent[callee]
+    # Without a span around the call alone, its way there and back cannot be told from the caller's work.
+    is_timed = forest.ended[client] & (
+        forest.is_a(Kind.CLIENT)[client] | (~entry[client] & (children[client] == 1))
+    )
+    waiting = np.where(is_timed, client, callee)
+    own_ns = forest.duration - _time_within(forest, entry_above[client], waiting)
+    leaves = np.flatnonzero(forest.is_a(Kind.CLIENT) & (children == 0))
+    untraced_ns = np.minimum(sum_by(entry_above[leaves], forest.duration[leaves], forest.size), own_ns)
+    # Durations alone, so that the two clocks need not agree.
+    transit_ns = forest.duration[client] - sum_by(client, forest.duration[callee], forest.size)[client]
+
+    counted = entry & selection.times(forest.start, forest.end)
+    entries, hops = np.flatnonzero(counted), is_timed & counted[callee]
+    span = np.concatenate([entries, callee[hops]])
+    caller = np.concatenate([np.full(len(entries), -1), client[hops]])
+    time_ns = np.concatenate([own_ns[entries], transit_ns[hops] // children[client[hops]]]).clip(0, _MAX_NS)
+    asked = selection.names(forest.service, forest.name)
+    keys = {key: forest.labels(key).at(span) for key in SERVICE_KEYS}
+    keys["span"] = forest.operation.at(span)
+    keys |= {f"caller_{key}": forest.labels(key).at(caller) for key in SERVICE_KEYS}
+    return _summed(
+        keys,
+        bucket=(np.log2(time_ns + 1) * _BUCKETS_PER_DOUBLING).astype(np.int16),
+        selected=asked[span] | ((caller >= 0) & asked[entry_above[caller]]),
+        sums=(np.ones(len(span), np.int64), time_ns, np.where(caller < 0, untraced_ns[span], 0)),
+    )
+
+
+def merge(tables: Iterable[pa.Table]) -> pa.Table:
+    table = joined(tables)
+    return _summed(
+        {key: Labels.of(table[key]) for key in SITE_KEYS},
+        bucket=to_numpy(table["bucket"]),
+        selected=to_numpy(table["selected"]),
+        sums=[to_numpy(table[name]) for name in _SUMS],
+    )
+
+
+def _time_within(forest: Forest, entry: Ints, span: Ints) -> Ints:
+    """For each row of the forest, how much of it the spans that are given with it cover."""
+    start = np.maximum(forest.start[span], forest.start[entry])
+    end = np.minimum(forest.end[span], forest.end[entry])
+    return union_length(entry, start, np.maximum(start, end), forest.size)
+
+
+def _summed(keys: dict[str, Labels], bucket: Ints, selected: Bools, sums: Iterable[Ints]) -> pa.Table:
+    group, member = group_rows(*(labels.codes for labels in keys.values()), bucket, selected.view(np.int8))
+    return pa.table(
+        {
+            **{key: labels.at(member).to_arrow() for key, labels in keys.items()},
+            "bucket": bucket[member],
+            "selected": selected[member],
+            **{name: sum_by(group, values, len(member)) for name, values in zip(_SUMS, sums, strict=True)},
+        }
+    )
