@@ -4,6 +4,7 @@ This module is the machinery; each server has a module beside it. All listen on 
 """
 
 import fcntl
+import json
 import os
 import shutil
 import signal
@@ -11,13 +12,17 @@ import socket
 import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 
 from tests.support import eventually
 
 CACHE = Path(os.environ.get("OTEL_GAP_TEST_CACHE", Path.home() / ".cache" / "otel-gap-tests"))
+# The quick compiler and the serial collector halve a start-up on two cores.
+QUICK_JVM = ("-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Djava.net.preferIPv4Stack=true")
 _INSTALL_SECONDS = 1800
+_ports_given = set()
 
 
 def missing(reason):
@@ -45,12 +50,19 @@ def _time_to_install():
         signal.setitimer(signal.ITIMER_REAL, left)
 
 
+@contextmanager
+def exclusively(name):
+    """Waits until no other thread or process is in a block of this name."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 def installed(name, install):
     """The cache's folder `name`, which `install(folder)` fills the first time."""
-    CACHE.mkdir(parents=True, exist_ok=True)
     folder, done = CACHE / name, CACHE / f"{name}.done"
-    with _time_to_install(), (CACHE / f"{name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with _time_to_install(), exclusively(name):
         if not (done.exists() and folder.exists()):
             done.unlink(missing_ok=True)
             shutil.rmtree(folder, ignore_errors=True)
@@ -69,9 +81,19 @@ def install_step(*command, **options):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that is free now, and that this process has not handed out before."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        if port not in _ports_given:
+            _ports_given.add(port)
+            return port
+
+
+def post(url, document):
+    """Send JSON to a server on loopback."""
+    request = Request(url, json.dumps(document).encode(), {"Content-Type": "application/json"})
+    build_opener(ProxyHandler({})).open(request, timeout=60).close()
 
 
 def listening(port):

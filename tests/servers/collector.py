@@ -1,33 +1,44 @@
 """The OpenTelemetry Collector, built from collectors/manifest.yaml."""
 
 import hashlib
-import os
 import re
 import shutil
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from subprocess import Popen
 
-from tests.servers import free_port, install_step, installed, listening, program, running
+from tests.servers import free_port, install_step, installed, listening, running
+from tests.servers.registries import go_build, go_download
 from tests.support import ROOT
 
 SETUPS = ROOT / "collectors"
 MANIFEST = SETUPS / "manifest.yaml"
 
 
-def _build(folder):
-    go = program("go", "/usr/local/go/bin")
-    builder = re.search(r"go run (\S+)", MANIFEST.read_text()).group(1)
-    environment = {**os.environ, "CGO_ENABLED": "0", "PATH": f"{Path(go).parent}:{os.environ['PATH']}"}
-    install_step(go, "run", builder, "--config", MANIFEST, cwd=folder, env=environment)
-    (folder / "build" / "otelcol").rename(folder / "otelcol")
-    shutil.rmtree(folder / "build")
+def _name(prefix):
+    modules = "".join(re.findall(r"gomod: (.*)", MANIFEST.read_text()))
+    return f"{prefix}-{hashlib.sha256(modules.encode()).hexdigest()[:8]}"
+
+
+def _generate(folder):
+    """Writes the Collector's Go module. The builder would also download what only tests need."""
+    builder = re.search(r"go run (\S+)", MANIFEST.read_text())[1]
+    program = go_build(".", folder / "builder", module=go_download(builder, folder))
+    install_step(program, "--config", MANIFEST, "--skip-get-modules", "--skip-compilation", cwd=folder)
+
+
+def built_with_collector(name, package, *options):
+    """A program that is compiled in the Collector's module, so that both share their dependencies."""
+
+    def build(folder):
+        module = shutil.copytree(installed(_name("collector-module"), _generate) / "build", folder / "module")
+        go_build(package, folder / name, "-mod=mod", *options, module=module)
+
+    return installed(_name("collector" if package == "." else name), build) / name
 
 
 def otelcol():
-    modules = "".join(re.findall(r"gomod: (.*)", MANIFEST.read_text()))
-    return installed(f"collector-{hashlib.sha256(modules.encode()).hexdigest()[:8]}", _build) / "otelcol"
+    return built_with_collector("otelcol", ".")
 
 
 @dataclass

@@ -1,54 +1,85 @@
-"""A real Jaeger, built from its Go module, with its storage in memory."""
+"""Real Jaegers, with their storage in memory: version 2, built from its Go module, and conda-forge's 1.31."""
 
 import json
-import os
 from contextlib import contextmanager
-from urllib.request import Request, urlopen
+from functools import partial
 
-from tests.servers import free_port, install_step, installed, listening, program, running
+from tests.servers import free_port, installed, listening, post, running
+from tests.servers.registries import conda_package, go_build, go_download
 
-VERSION = "v1.75.0"
+MODULE_VERSION = "v1.75.0"  # its cmd/jaeger is Jaeger 2.12
 
 
-def _build(folder):
-    go = program("go", "/usr/local/go/bin")
-    module = f"github.com/jaegertracing/jaeger@{VERSION}"
-    source = json.loads(install_step(go, "mod", "download", "-json", module, cwd=folder))["Dir"]
-    # `go install` refuses a module that has a replace directive.
-    environment = {**os.environ, "CGO_ENABLED": "0"}
-    install_step(go, "build", "-o", folder / "all-in-one", "./cmd/all-in-one", cwd=source, env=environment)
+def jaeger_2_program():
+    def build(folder):
+        source = go_download(f"github.com/jaegertracing/jaeger@{MODULE_VERSION}", folder)
+        go_build("./cmd/jaeger", folder / "jaeger", module=source)
+
+    return installed(f"jaeger-2-{MODULE_VERSION}", build) / "jaeger"
+
+
+def jaeger_1_program():
+    return conda_package("jaeger-all-in-one", "1.31.0") / "bin" / "jaeger-all-in-one"
 
 
 @contextmanager
-def jaeger(folder):
-    """Its URL, and a function that sends it one OTLP JSON request."""
-    binary = installed(f"jaeger-{VERSION}", _build) / "all-in-one"
-    listeners = (
-        "query.http-server",
-        "collector.otlp.http",
-        "admin.http",
-        "query.grpc-server",
-        "collector.grpc-server",
-        "collector.http-server",
-        "collector.otlp.grpc",
-    )
-    ports = set()
-    while len(ports) < len(listeners):
-        ports.add(free_port())
-    query, otlp, *_ = ports = list(ports)
-    flags = [f"--{name}.host-port=127.0.0.1:{port}" for name, port in zip(listeners, ports, strict=True)]
-
-    def send(body):
-        headers = {"Content-Type": "application/json"}
-        urlopen(Request(f"http://127.0.0.1:{otlp}/v1/traces", body, headers), timeout=30).close()
-
-    # Its traces of itself go to its own port, and none is sampled.
+def jaeger_2(folder):
+    """Its URL, and a function that sends it one OTLP request as JSON."""
+    query, query_grpc, otlp = (free_port() for _ in range(3))
+    config = {
+        "receivers": {"otlp": {"protocols": {"http": {"endpoint": f"127.0.0.1:{otlp}"}}}},
+        "exporters": {"jaeger_storage_exporter": {"trace_storage": "memory"}},
+        "extensions": {
+            "jaeger_storage": {"backends": {"memory": {"memory": {"max_traces": 100_000}}}},
+            "jaeger_query": {
+                "storage": {"traces": "memory"},
+                "http": {"endpoint": f"127.0.0.1:{query}"},
+                "grpc": {"endpoint": f"127.0.0.1:{query_grpc}"},
+            },
+        },
+        "service": {
+            "extensions": ["jaeger_storage", "jaeger_query"],
+            "pipelines": {"traces": {"receivers": ["otlp"], "exporters": ["jaeger_storage_exporter"]}},
+            "telemetry": {"metrics": {"level": "none"}},
+        },
+    }
+    (folder / "jaeger.yaml").write_text(json.dumps(config))
+    # Its traces of itself would go to its own port, and none is sampled.
     environment = {
-        **os.environ,
         "OTEL_TRACES_SAMPLER": "always_off",
-        "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{ports[-1]}",
+        "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{query_grpc}",
+    }
+    command = [jaeger_2_program(), "--config", folder / "jaeger.yaml"]
+    with running(
+        command, folder / "jaeger.log", lambda: listening(query) and listening(otlp), env=environment
+    ):
+        yield f"http://127.0.0.1:{query}", partial(post, f"http://127.0.0.1:{otlp}/v1/traces")
+
+
+@contextmanager
+def jaeger_1(folder):
+    """Its URL, and a function that sends it a list of Zipkin spans, since it knows no OTLP."""
+    listeners = (
+        "query.http-server.host-port",
+        "query.grpc-server.host-port",
+        "admin.http.host-port",
+        "collector.grpc-server.host-port",
+        "collector.http-server.host-port",
+        "collector.zipkin.host-port",
+        "http-server.host-port",
+        "processor.jaeger-binary.server-host-port",
+        "processor.jaeger-compact.server-host-port",
+        "processor.zipkin-compact.server-host-port",
+    )
+    ports = {name: free_port() for name in listeners}
+    query, zipkin = ports["query.http-server.host-port"], ports["collector.zipkin.host-port"]
+    command = [jaeger_1_program(), *(f"--{name}=127.0.0.1:{port}" for name, port in ports.items())]
+    environment = {
+        "JAEGER_DISABLED": "true",  # its traces of itself
+        "JAEGER_AGENT_HOST": "127.0.0.1",
+        "JAEGER_AGENT_PORT": str(ports["processor.jaeger-compact.server-host-port"]),
     }
     with running(
-        [binary, *flags], folder / "jaeger.log", lambda: listening(query) and listening(otlp), env=environment
+        command, folder / "jaeger.log", lambda: listening(query) and listening(zipkin), env=environment
     ):
-        yield f"http://127.0.0.1:{query}", send
+        yield f"http://127.0.0.1:{query}", partial(post, f"http://127.0.0.1:{zipkin}/api/v2/spans")

@@ -14,14 +14,13 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from tests.servers import free_port, install_step, installed, program, running
+from tests.servers import QUICK_JVM, free_port, install_step, installed, program, running
+from tests.servers.registries import maven
 from tests.support import eventually
 
 VERSION = "4.1.0"
 _PRODUCE = 0
 _CLUSTER_ID = "b3RlbC1nYXAtdGVzdHMtMQ"
-# The quick compiler and the serial collector halve the start-up on two cores.
-_JVM = ("-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Djava.net.preferIPv4Stack=true")
 _POM = f"""<project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>tests</groupId><artifactId>kafka</artifactId><version>1</version>
@@ -59,11 +58,14 @@ quota.window.num=2
 """
 
 
+def kafka_libraries():
+    """The folder of the broker's and the client's jars."""
+    return installed(f"kafka-{VERSION}", _install) / "libs"
+
+
 def _install(folder):
     (folder / "pom.xml").write_text(_POM)
-    goal = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
-    options = ("-DoutputDirectory=libs", "-DincludeScope=runtime")
-    install_step(program("mvn"), "--batch-mode", "--quiet", goal, *options, cwd=folder)
+    maven("copy-dependencies", "-DoutputDirectory=libs", "-DincludeScope=runtime", folder=folder)
 
 
 def _frames(connection):
@@ -144,8 +146,7 @@ class Kafka:
     """
 
     def __enter__(self):
-        libs = installed(f"kafka-{VERSION}", _install) / "libs"
-        self._java = (program("java"), *_JVM, "-cp", libs / "*")
+        self._java = (program("java"), *QUICK_JVM, "-cp", kafka_libraries() / "*")
         with ExitStack() as stack:
             self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kafka-")))
             ports = {name: free_port() for name in ("direct", "behind", "controller")}

@@ -5,7 +5,8 @@ import shutil
 import urllib.request
 from contextlib import contextmanager, suppress
 
-from tests.servers import free_port, install_step, installed, program, running
+from tests.servers import free_port, running
+from tests.servers.registries import conda_package
 from tests.servers.sql import server_folder
 
 VERSION = "3.5.0"
@@ -20,9 +21,8 @@ _JVM = """\
 """
 
 
-def _install(folder):
-    create = (program("micromamba"), "create", "--yes", "--channel", "conda-forge")
-    install_step(*create, "--prefix", folder / "env", f"opensearch={VERSION}")
+def opensearch_environment():
+    return conda_package("opensearch", VERSION)
 
 
 def _link(source, target):
@@ -34,7 +34,7 @@ def _link(source, target):
 
 def _lay_out(folder):
     """OpenSearch refuses root, and no other user can read a cache in root's home."""
-    env = installed(f"opensearch-{VERSION}", _install) / "env"
+    env = opensearch_environment()
     shutil.copytree(env / "lib", folder / "lib", symlinks=True, copy_function=_link)
     source, home = env / "libexec" / "opensearch", folder / "home"
     for part in ("agent", "bin", "lib", *(f"modules/{name}" for name in _MODULES)):

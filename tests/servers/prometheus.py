@@ -1,7 +1,5 @@
 """Prometheus: the one on PATH (Debian's is 2.42), and version 3, built from its Go module."""
 
-import json
-import os
 import subprocess
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -9,23 +7,15 @@ from dataclasses import dataclass
 import requests
 import yaml
 
-from tests.servers import free_port, install_step, installed, program, running
+from tests.servers import free_port, program, running
+from tests.servers.collector import built_with_collector
 from tests.support import ROOT
-
-_MODULE, _VERSION = "github.com/prometheus/prometheus", "v0.316.0"
-
-
-def _build(folder):
-    go = program("go", "/usr/local/go/bin")
-    environment = {**os.environ, "CGO_ENABLED": "0", "GOWORK": "off"}
-    download = install_step(go, "mod", "download", "-json", f"{_MODULE}@{_VERSION}", cwd=folder)
-    # Its go.mod has a `replace`, which `go install` refuses. The clouds' SDKs would triple the build.
-    options = ("-tags", "remove_all_sd", "-ldflags", "-s -w", "-o", folder / "prometheus")
-    install_step(go, "build", *options, "./cmd/prometheus", cwd=json.loads(download)["Dir"], env=environment)
 
 
 def prometheus_3():
-    return installed(f"prometheus-{_VERSION}", _build) / "prometheus"
+    """The version whose packages the Collector's exporters use. The clouds' SDKs would triple the build."""
+    package = "github.com/prometheus/prometheus/cmd/prometheus"
+    return built_with_collector("prometheus", package, "-tags=remove_all_sd")
 
 
 def promtool(*arguments):

@@ -8,7 +8,8 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from tests.servers import install_step, installed, program
+from tests.servers import install_step, installed
+from tests.servers.registries import conda_package
 from tests.support import ROOT
 
 _AGENT_NEEDS = (
@@ -35,7 +36,7 @@ def python_with(release, *requirements):
     wanted = (*(f"{name}=={version(name)}" for name in _AGENT_NEEDS), *requirements)
 
     def install(folder):
-        install_step(_interpreter(release), "-m", "venv", folder)
+        install_step(interpreter(release), "-m", "venv", folder)
         pip = (folder / "bin" / "python", "-m", "pip", "install")
         install_step(*pip, *wanted)
         install_step(*pip, "--no-deps", "--editable", ROOT)
@@ -52,15 +53,11 @@ def _cache_name(prefix, parts):
     return f"{prefix}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:12]}"
 
 
-def _interpreter(release):
+def interpreter(release):
+    """The path of a Python such as "3.13": the machine's, or else conda-forge's."""
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
     for path in (shutil.which(f"python{release}"), *pyenv.glob(f"versions/{release}.*/bin/python")):
         # A pyenv shim is on PATH even when its version is not selected.
         if path and subprocess.run([path, "-c", "import ensurepip"], capture_output=True).returncode == 0:
             return path
-
-    def install(folder):
-        create = (program("micromamba"), "create", "--yes", "--channel", "conda-forge")
-        install_step(*create, "--prefix", folder / "env", f"python={release}")
-
-    return installed(f"conda-python-{release}", install) / "env" / "bin" / "python"
+    return conda_package("python", release) / "bin" / "python"
