@@ -24,7 +24,9 @@ from tests.support import INCIDENTS, ROOT
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/README.md")]
 OURS = re.compile(r"(?:^|\| )((?:otel-gap|opentelemetry-instrument) .*?)(?: +#.*| &.*)?$")
 # These run until stopped, take long, or need a server or a process. Their parts' own tests run them.
-ONLY_PARSED = re.compile(r" demo| serve| outbox | --pid|analyze http|gunicorn|indexer\.py")
+ONLY_PARSED = re.compile(
+    r" demo| serve| outbox | --pid|analyze '?(http|s3)|convert http|gunicorn|indexer\.py"
+)
 APP = """
 import time
 from opentelemetry import trace

@@ -17,7 +17,8 @@ def matches(text: str, patterns: Sequence[str]) -> bool:
     """A name matches as sent or as findings show it; as a glob or, brackets and all, to the letter."""
     return any(
         form == pattern or fnmatchcase(form, pattern)
-        for pattern in patterns
+        for given in patterns
+        for pattern in {given, given.lower()}  # Zipkin stores names in lower case
         for form in (text, normalize(text))
     )
 

@@ -10,7 +10,7 @@ Sources = Annotated[
     list[str],
     typer.Argument(
         metavar="SOURCE...",
-        help="Files, folders, globs, - for standard input, or the URL of Jaeger, Tempo or Zipkin.",
+        help="Files, folders, globs, - for standard input, s3://BUCKET/PREFIX, or a backend's URL.",
         show_default=False,
     ),
 ]

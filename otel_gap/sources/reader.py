@@ -35,6 +35,10 @@ def is_url(source: object) -> bool:
     return isinstance(source, str) and source.lower().startswith(("http://", "https://"))
 
 
+def _is_s3(source: object) -> bool:
+    return isinstance(source, str) and source.lower().startswith("s3://")
+
+
 def read(sources: Sequence[Source], options: ReadOptions, log: ReadLog) -> Iterator[pa.RecordBatch]:
     """Stream the spans of files, folders, globs, `-`, URLs and tables, as batches of `span_table.SCHEMA`.
 
@@ -61,7 +65,7 @@ def _expanded(sources: Sequence[Source], warnings: list[str]) -> list[object]:
     items: list[object] = []
     files: set[str] = set()
     for source in sources:
-        if is_url(source) or not isinstance(source, str | os.PathLike):
+        if is_url(source) or _is_s3(source) or not isinstance(source, str | os.PathLike):
             items.append(source)
             continue
         path = os.fsdecode(source)
@@ -98,10 +102,18 @@ class _Reading:
             if isinstance(item, File):
                 name = "standard input" if item.path == STANDARD_INPUT else item.path
                 yield from self._source(name, partial(self._open_file, item.path), required=item.named)
-            elif isinstance(item, str):
-                from otel_gap.sources import http
+            elif isinstance(item, str) and _is_s3(item):
+                from otel_gap.sources.backends import s3
 
-                yield from self._source(http.display_name(item), partial(self._open_url, item), required=True)
+                for stored in s3.objects(item):
+                    opener = partial(self._open_object, stored.open)
+                    yield from self._source(stored.name, opener, required=stored.named)
+            elif isinstance(item, str):
+                from otel_gap.sources import backends
+
+                yield from self._source(
+                    backends.display_name(item), partial(self._open_url, item), required=True
+                )
             else:
                 yield from self._source(
                     f"the {type(item).__name__}", partial(self._open_table, item), required=True
@@ -152,6 +164,12 @@ class _Reading:
             yield unit, self._following(seekable, before, parts) if seekable else parts
             if seekable and (unread := os.fstat(file.fileno()).st_size - (self._done - before)) > 0:
                 self._advance(unread)
+
+    def _open_object(
+        self, open_object: Callable[[], BinaryIO], note: Callable[[str], None]
+    ) -> Iterator[tuple[str, Iterator[DecodedSpans]]]:
+        with open_object() as file:
+            yield detection.read_stream(Stream(self._counted(file), note), self._options, self._pool)
 
     def _open_url(
         self, url: str, note: Callable[[str], None]
