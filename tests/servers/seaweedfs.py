@@ -2,6 +2,7 @@
 
 import json
 from contextlib import contextmanager
+from pathlib import Path
 
 from tests.servers import free_port, listening, running
 from tests.servers.registries import conda_package
@@ -53,6 +54,12 @@ def seaweedfs(folder):
         "s3.port.iceberg": 0,
     }
     command = [weed(), "server", *(f"-{name}={value}" for name, value in settings.items())]
-    environment = {"HOME": str(folder), "TMPDIR": str(folder)}
-    with running(command, folder / "log", lambda: listening(ports["s3.port"]), cwd=folder, env=environment):
-        yield f"http://127.0.0.1:{ports['s3.port']}"
+    # A new master makes one volume at once, and more only after 15 s.
+    environment = {"HOME": str(folder), "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+    s3 = ports["s3.port"]
+    try:
+        with running(command, folder / "log", lambda: listening(s3), cwd=folder, env=environment):
+            yield f"http://127.0.0.1:{s3}"
+    finally:
+        for part in parts:  # no setting moves these
+            Path(f"/tmp/seaweedfs-{part}-grpc-{ports[f'{part}.port.grpc']}.sock").unlink(missing_ok=True)
