@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 from otel_gap import processes
-from otel_gap.sources import extents, json_text, streams
+from otel_gap.sources import extents, json_text, logs, streams
 from otel_gap.sources.formats import FORMATS, BinaryFormat, Format, TextFormat
 from otel_gap.sources.limits import NotTraces
 from otel_gap.sources.options import ReadOptions
@@ -67,7 +67,10 @@ def _read_as(kind: type[Format[bytes]], source: OpenSource) -> Parts | None:
 
 def _read_json(source: OpenSource) -> Iterator[DecodedSpans]:
     stream, file, options, pool = source
-    decode = partial(json_text.decode_block, options=options, in_log=json_text.is_log(stream.head))
+    is_log = logs.is_log(stream.head)
+    decode = partial(json_text.decode_block, options=options, in_log=is_log or json_text.is_log(stream.head))
+    if is_log or not stream.head.lstrip().startswith((b"{", b"[")):
+        return logs.with_advice(pool.map(decode, json_text.blocks(logs.as_json_text(stream))), stream.head)
     if file and os.fstat(file.fileno()).st_size > processes.WORTHWHILE_BYTES:
         return pool.map(decode, extents.blocks(file, stream))
     return pool.map(decode, json_text.blocks(stream))

@@ -11,7 +11,8 @@ from otel_gap.sources.spans import BAD_JSON, DecodedSpans, Document, reason_of
 _OTHER_SIGNALS = frozenset(
     ("resourceMetrics", "resource_metrics", "resourceLogs", "resource_logs", "resourceProfiles")
 )
-_MAX_ENVELOPES = 5
+_MAX_ENVELOPES = 8
+_KEYED_BY_QUERY = ("data", "results")  # GraphQL and Grafana let a query name its reply
 _JSON_FORMATS = [each for each in FORMATS if isinstance(each, JsonFormat)]
 _outline = Decoder(dict[str, Raw] | list[Raw] | str | float | bool | None).decode
 
@@ -36,6 +37,12 @@ class _Keys:
 
     def names(self) -> list[str]:
         return list(self._members)
+
+
+def _is_one_page(hits: dict[str, Raw]) -> bool:
+    total, page = decode(hits["total"]), _outline(hits["hits"])
+    total = total.get("value") if isinstance(total, dict) else total
+    return isinstance(total, int) and isinstance(page, list) and total > len(page) > 0
 
 
 class Documents:
@@ -73,7 +80,7 @@ class Documents:
         outline = _outline(document)
         if depth > _MAX_ENVELOPES:
             return
-        if isinstance(outline, list):
+        if isinstance(outline, list) and not self._read_list(outline):
             for number, item in enumerate(outline):
                 if not (number and self.add_regular(item)):
                     self._open(item, depth + 1)
@@ -85,13 +92,28 @@ class Documents:
             self._note_shortfall(outline)
             for key, value in outline.items():
                 if any_key or key in ENVELOPES:
-                    self._open(value, depth + 1, any_key=key == "data")  # GraphQL lets a query name its reply
+                    self._open(value, depth + 1, any_key=key in _KEYED_BY_QUERY)
+
+    def _read_list(self, items: list[Raw]) -> bool:
+        """Hand over a whole list, if it begins with an object of a format that asks for that."""
+        start = _outline(items[0]) if items and memoryview(items[0])[0] == ord("{") else None
+        found = self._format_of(start) if isinstance(start, dict) else None
+        if not (found and self._only in (None, found.name) and hasattr(found.module, "read_list")):
+            return False
+        self._decoded.recognised = True
+        found.module.read_list(items, self._decoded)
+        return True
 
     def _note_shortfall(self, reply: dict[str, Raw]) -> None:
         if "trace" in reply and bytes(reply.get("status", b"")).upper() == b'"PARTIAL"':
             self._decoded.warnings.add("Tempo's size limit cut a trace: its missing spans can look like gaps")
         if "data" in reply and "errors" in reply and decode(reply["errors"]):
             self._decoded.warnings.add("the backend reported errors with this reply, so it may be incomplete")
+        if "hits" in reply and "total" in reply and _is_one_page(reply):
+            self._decoded.warnings.add(
+                "the search found more hits than this reply holds: without the other pages, "
+                "missing spans can look like gaps"
+            )
 
     def _read(self, found: JsonFormat, document: Document) -> None:
         if self._only not in (None, found.name):

@@ -8,13 +8,15 @@ from otel_gap.sources import limits
 from otel_gap.sources.documents import Documents
 from otel_gap.sources.options import ReadOptions
 from otel_gap.sources.spans import BAD_JSON, DecodedSpans
-from otel_gap.sources.streams import Stream
+from otel_gap.sources.streams import CHUNK_BYTES, Stream
 
 # A line that opens a document, perhaps after a logger's prefix. A nested one has a key before it,
 # or follows a comma or a bracket.
 _OPENING_LINE = re.compile(rb'\n(?<![,\[:]\n)(?<![,\[:]\r\n)(?=[^\n",\]}{]{0,200}\{|[ \t]*\[\s*\{)')
 _OPENING = re.compile(r'(?:\[\s*){0,3}\{\s*["}]')
-_TRACE_KEY = r'"(?:resource_?[sS]pans|batches|trace_?[iI][dD]|span_?[iI][dD]|start_time)"\s*:'
+_TRACE_KEY = (
+    r'"(?:resource_?[sS]pans|batches|trace_?[iI][dD]|span_?[iI][dD]|start_time|SpanContext|_source)"\s*:'
+)
 _PREFIXED_SPAN = re.compile(r'^([ \t]{0,80}\S.{0,300})\{\r?\n(.{0,300}) {4}"name": ', re.MULTILINE)
 _UNINDENTED_LINE = re.compile(r"^[^\s\]}]", re.MULTILINE)
 # Looking for what is whole inside a broken document is slow, so it is bounded.
@@ -28,7 +30,7 @@ def has_trace_keys(head: bytes) -> bool:
 
 def is_log(head: bytes) -> bool:
     """Whether lines that are not JSON belong here, as they do beside the console exporter's output."""
-    return b'"start_time"' in head or not has_trace_keys(head)
+    return b'"start_time"' in head or b'"SpanContext"' in head or not has_trace_keys(head)
 
 
 def next_document(data: bytes, start: int) -> int | None:
@@ -47,7 +49,8 @@ def blocks(stream: Stream) -> Iterator[bytes]:
     size, inside = 0, False
     for chunk in stream.chunks():
         near_end = max(chunk.rfind(b"\n", 0, -16), 0)
-        cut = next_document(chunk, near_end) or next_document(chunk, 0)
+        is_only = not pending and len(chunk) < CHUNK_BYTES  # so its documents can complete one another
+        cut = None if is_only else next_document(chunk, near_end) or next_document(chunk, 0)
         if cut is None and not inside and b"{" not in chunk:
             cut = chunk.rfind(b"\n") + 1 or None
         if size + (cut or len(chunk)) > limits.RECORD_BYTES:

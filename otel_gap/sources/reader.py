@@ -224,8 +224,8 @@ class _Reading:
         if self._options.input_format:
             return f"it holds no span in the format {self._options.input_format}"
         return (
-            "it holds no span in a known format "
-            "(OTLP, Jaeger, Zipkin v2, SkyWalking, the console exporter's, CSV or Parquet)"
+            "it holds no span in a known format (OTLP, Jaeger, Zipkin v2, SkyWalking, X-Ray, Elastic APM, "
+            "Datadog, Sentry, Grafana, an exporter's log, CSV or Parquet)"
         )
 
     def _zipkin_batches(self) -> Iterator[pa.RecordBatch]:

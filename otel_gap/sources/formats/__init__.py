@@ -6,7 +6,8 @@ that matches wins. A module is imported only when its format is met.
 - A `JsonFormat`'s module has `read(document, decoded)`, which adds the spans of one JSON object to a
   `DecodedSpans`. The objects are found for it: alone, in lists, in `ENVELOPES`, one a line, one after
   another, or among the lines of a log. It may also have `read_regular(text, decoded)`, a shortcut that takes
-  a whole text of its usual documents and returns True, or takes nothing and returns False.
+  a whole text of its usual documents and returns True, or takes nothing and returns False. If it has
+  `read_list(documents, decoded)`, it is given whole any list that begins with one of its objects.
 - A `BinaryFormat`'s or `TextFormat`'s module has `read(source)`, which returns the `DecodedSpans` of an
   `OpenSource` part by part, or None if the content is something else after all. Its `PLACE` says what
   it counts in warnings, such as "row". A `TextFormat` gets UTF-8 with no byte-order mark.
@@ -71,6 +72,23 @@ def _is_protobuf(head: bytes) -> bool:
 
 
 _ZIPKIN_KEYS = "traceId id timestamp|duration|localEndpoint|kind|name|annotations|tags|parentId"
+_ELASTIC_KEYS = (
+    "trace/id span/duration|transaction/duration",
+    "trace.id span.duration.us|transaction.duration.us",
+    "fields/trace.id fields/span.duration.us|fields/transaction.duration.us",
+    "trace_id span_id @timestamp duration resource scope|data_stream",
+)
+_DATADOG_KEYS = (
+    "trace_id span_id start resource",  # from a tracer
+    "attributes/span_id attributes/resource_name",  # from the span search
+    "spans/spanID spans/resource",  # from the trace API
+    "trace/root_id trace/spans",  # from the web page
+)
+_SENTRY_KEYS = (
+    "contexts/trace start_timestamp|startTimestamp",
+    "items/span_id items/start_timestamp",
+    "trace_id span_id start_timestamp op|is_segment",
+)
 
 FORMATS = (
     BinaryFormat("parquet", "parquet", lambda head: head.startswith(b"PAR1")),
@@ -81,8 +99,22 @@ FORMATS = (
     JsonFormat("otlp-json", "otlp_json", keys("resourceSpans|resource_spans|batches")),
     JsonFormat("console", "python_console", keys("context start_time")),
     JsonFormat("zipkin", "zipkin", keys(_ZIPKIN_KEYS)),
+    JsonFormat("datadog", "datadog", keys(*_DATADOG_KEYS)),
     JsonFormat("jaeger", "jaeger", keys("spans processes", "spans/spanID")),
     JsonFormat("skywalking", "skywalking", keys("spans traceSegmentId", "spans/segmentId")),
+    JsonFormat("otlp-json", "java_logging", keys("scopeSpans|instrumentationLibrarySpans")),
+    JsonFormat("console", "go_stdout", keys("SpanContext StartTime")),
+    JsonFormat("jaeger", "jaeger_elasticsearch", keys("traceID spanID startTime process")),
+    JsonFormat("xray", "xray", keys("Segments/Document", "id name start_time trace_id end_time|in_progress")),
+    JsonFormat("elastic", "elastic", keys(*_ELASTIC_KEYS)),
+    JsonFormat("sentry", "sentry", keys(*_SENTRY_KEYS)),
+    JsonFormat("grafana", "grafana", keys("schema/fields data/values", "fields/name fields/values")),
 )
 # Keys under which an object that is in no format is searched for objects that are.
-ENVELOPES = frozenset(("data", "result", "trace", "traces", "segments"))
+ENVELOPES = frozenset(
+    (
+        *("data", "result", "trace", "traces", "segments", "Traces", "attributes"),
+        *("hits", "_source", "docs", "responses", "rawResponse"),  # Elasticsearch and Kibana
+        *("response", "results", "frames", "series"),  # Grafana
+    )
+)
