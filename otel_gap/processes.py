@@ -1,59 +1,60 @@
-"""Starts the processes of `sources.workers`. It imports little, so that a command can start them first.
+"""Starts the worker processes of `sources.workers`. It imports little, since every command imports it."""
 
-These are plain subprocesses: `multiprocessing` would import the user's main script again.
-"""
-
+import gc
 import os
-import socket
-import subprocess
+import signal
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
-from typing import NamedTuple
+import threading
+import time
+from typing import TYPE_CHECKING
 
-WORTHWHILE_BYTES = 48 << 20  # less is read before a worker has started
-MAX_WORKERS = 3  # each takes about 80 MB
-GC_THRESHOLD = 50_000  # imports and decoders make many objects, and next to no garbage
-_START = "import sys; sys.path[:] = sys.argv[1:]; from otel_gap.sources.workers import serve; serve()"
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
+WORTHWHILE_BYTES = 32 << 20  # less is read before the workers have started
+MAX_WORKERS = 4  # each takes about 80 MB
+_GC_THRESHOLD = 50_000  # imports and decoders make many objects, and next to no garbage
 
-class Child(NamedTuple):
-    process: "subprocess.Popen[bytes]"
-    channel: socket.socket
-
-
-_early: list[Child] = []
+_may_fork = False
 
 
-def start_early(paths: Iterable[str]) -> None:
-    """If one of these is a large file, the workers' imports run beside this process's own."""
-    if any(os.path.isfile(path) and os.path.getsize(path) > WORTHWHILE_BYTES for path in paths):
-        _early[:] = start()
+def prepare_command() -> None:
+    """For a process that is all ours, and that reads an export and exits."""
+    global _may_fork
+    _may_fork = sys.platform == "linux"
+    gc.set_threshold(_GC_THRESHOLD)
 
 
-def start() -> list[Child]:
-    """One for each further core. Where none can be started, this process does it all."""
-    children, _early[:] = _early.copy(), []
-    if children or os.name != "posix" or not sys.executable:
-        return children
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError):
-        while len(children) < min(cores - 1, MAX_WORKERS):
-            children.append(start_one())
-    return children
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def start_one() -> Child:
-    ours, theirs = socket.socketpair()
-    with theirs:
-        for end in (ours, theirs):
-            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 << 20)
-        process = subprocess.Popen(
-            [sys.executable, "-c", _START, *sys.path],
-            stdin=theirs.fileno(),
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C is for the parent to handle
+def executor(workers: int) -> "Executor":
+    if _may_fork and threading.active_count() == 1:  # a fork spares each worker the imports
+        import multiprocessing
+        from concurrent.futures import ProcessPoolExecutor
+
+        return ProcessPoolExecutor(
+            workers, multiprocessing.get_context("fork"), _prepare_worker, (os.getpid(),)
         )
-    return Child(process, ours)
+    import loky  # unlike `multiprocessing`, it does not import the user's main script again
+
+    pool: Executor = loky.ProcessPoolExecutor(
+        workers, initializer=_prepare_worker, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
+    )
+    return pool
+
+
+def _prepare_worker(parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
+    gc.freeze()
+    gc.set_threshold(_GC_THRESHOLD)
+    if os.name == "posix":
+        threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+
+
+def _end_with(parent: int) -> None:
+    """A parent that is killed cannot tell its workers."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(0)

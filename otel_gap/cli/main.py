@@ -63,8 +63,7 @@ def main() -> None:
     if sys.argv[1:2] != ["run"]:  # whose program would inherit it
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads would only spin
     if sys.argv[1:2] in (["analyze"], ["show"], ["convert"], ["alerts"]):
-        gc.set_threshold(processes.GC_THRESHOLD)
-        processes.start_early(sys.argv[2:])
+        processes.prepare_command()
     sys.meta_path.insert(0, _WithoutPandas())
     try:
         build_app(sys.argv[1:])(prog_name="otel-gap")

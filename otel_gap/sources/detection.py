@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 from otel_gap import processes
-from otel_gap.sources import extents, json_text, logs, streams
+from otel_gap.sources import archives, extents, json_text, logs, streams
+from otel_gap.sources.archives import Archive
 from otel_gap.sources.formats import FORMATS, BinaryFormat, Format, TextFormat
 from otel_gap.sources.limits import NotTraces
 from otel_gap.sources.options import ReadOptions
@@ -18,11 +19,6 @@ from otel_gap.sources.workers import Pool
 
 EMPTY = "it is empty"  # as a file is just after its rotation
 _HEADER_ROW = re.compile(rb"[ -~\t]*trace.?id[ -~\t]*\r?\n", re.IGNORECASE)
-_ARCHIVES = {
-    b"PK\x03\x04": "a zip archive or a spreadsheet: unpack it, or save it as CSV",
-    b"BZh91AY": "compressed with bzip2: decompress it first",
-    b"\xfd7zXZ": "compressed with xz: decompress it first",
-}
 
 Parts = tuple[str, Iterator[DecodedSpans]]  # with the word for a place in them, such as "line"
 
@@ -36,10 +32,14 @@ class OpenSource(NamedTuple):
     pool: Pool
 
 
-def read_stream(raw: Stream, options: ReadOptions, pool: Pool, seekable: BinaryIO | None = None) -> Parts:
+def read_stream(
+    raw: Stream, options: ReadOptions, pool: Pool, seekable: BinaryIO | None = None
+) -> Parts | Archive:
     stream = streams.decompressed(raw)
     if not stream.head:
         raise NotTraces(EMPTY)
+    if archives.is_archive(stream.head):
+        return Archive(stream, seekable if stream is raw else None)
     if parts := _read_as(
         BinaryFormat, OpenSource(stream, seekable if stream is raw else None, options, pool)
     ):
@@ -77,11 +77,6 @@ def _read_json(source: OpenSource) -> Iterator[DecodedSpans]:
 
 
 def _refuse_binary(head: bytes) -> None:
-    for magic, what in _ARCHIVES.items():
-        if head.startswith(magic):
-            raise NotTraces(f"it is {what}")
-    if head[257:262] == b"ustar":
-        raise NotTraces("it is a tar archive: unpack it, and give the folder")
     start = head.lstrip(b"\0")[:1024]
     if b"\0" in start and not json_text.has_trace_keys(head) and not _HEADER_ROW.match(start):
         raise NotTraces("it is a binary file in no known trace format")

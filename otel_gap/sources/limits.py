@@ -7,6 +7,7 @@ RECORD_BYTES = 1024 * MIB
 # Traces compress 5 to 50 times. Past the allowance, more than this ratio is a bomb.
 EXPANSION_RATIO = 250
 EXPANSION_ALLOWANCE = 256 * MIB
+ARCHIVE_MEMBERS = 1_000_000
 CSV_ROW_BYTES = 16 * MIB
 LATEST_NS = 2**63 - 1  # the year 2262
 

@@ -1,18 +1,20 @@
 """Every source in turn, as batches of the span table."""
 
 import os
-import stat
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, nullcontext
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, BinaryIO, TypeAlias
+from itertools import compress, groupby, tee
+from operator import itemgetter
+from typing import TYPE_CHECKING, BinaryIO, TypeAlias, cast
 
 import pyarrow as pa
 
-from otel_gap import processes
 from otel_gap.errors import InputError
-from otel_gap.sources import detection, paths, spans, workers
+from otel_gap.sources import detection, paths, small_files, spans, workers
+from otel_gap.sources.archives import Archive
+from otel_gap.sources.detection import Parts
 from otel_gap.sources.formats import zipkin
 from otel_gap.sources.limits import NotTraces, Unreadable
 from otel_gap.sources.options import ReadLog, ReadOptions
@@ -25,10 +27,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Source: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | pa.Table"
-Opener = Callable[[Callable[[str], None]], Iterator[tuple[str, Iterator[DecodedSpans]]]]
+Opener = Callable[[Callable[[str], None]], Iterator[Parts | Archive]]
 
 STANDARD_INPUT = "-"
 _MAX_WARNINGS = 20
+_SMALL_BATCH_ROWS = 256
 
 
 def is_url(source: object) -> bool:
@@ -48,39 +51,55 @@ def read(sources: Sequence[Source], options: ReadOptions, log: ReadLog) -> Itera
         raise InputError("no source was given")
     spellings = Spellings()
     with closing(workers.Pool()) as pool, closing(zipkin.Pending()) as pending:
-        for batch in _Reading(options, log, pool, pending).batches(sources):
-            if len(batch):
-                yield spellings.unify(batch)
+        yield from map(spellings.unify, _joined(_Reading(options, log, pool, pending).batches(sources)))
 
 
 def files_of(sources: Sequence[Source]) -> list[str]:
     """The paths of the files that `read` would open."""
-    return [
-        item.path for item in _expanded(sources, []) if isinstance(item, File) and item.path != STANDARD_INPUT
-    ]
+    return [item.path for item in _expanded(sources, []) if isinstance(item, File) and item.path]
+
+
+def _standard_input() -> AbstractContextManager[BinaryIO]:
+    if not hasattr(sys.stdin, "buffer"):
+        raise Unreadable("it is not open")
+    return nullcontext(sys.stdin.buffer)
 
 
 def _expanded(sources: Sequence[Source], warnings: list[str]) -> list[object]:
     """Done before any reading, so that a mistyped last name does not cost a wait."""
     items: list[object] = []
-    files: set[str] = set()
+    seen: set[Hashable] = set()
     for source in sources:
         if is_url(source) or _is_s3(source) or not isinstance(source, str | os.PathLike):
             items.append(source)
             continue
         path = os.fsdecode(source)
-        for file in [File(path, named=True)] if path == STANDARD_INPUT else paths.expand(path, warnings):
-            if (real := os.path.realpath(file.path)) not in files:
-                files.add(real)
+        is_piped = path == STANDARD_INPUT
+        for file in (
+            [File("standard input", True, None, _standard_input)]
+            if is_piped
+            else paths.expand(path, warnings)
+        ):
+            if file.identity not in seen:
+                seen.add(file.identity)
                 items.append(file)
     return items
 
 
-def _size(item: object) -> int | None:
-    if not isinstance(item, File) or item.path == STANDARD_INPUT:
-        return None
-    status = os.stat(item.path)
-    return status.st_size if stat.S_ISREG(status.st_mode) else None
+def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The batches, with each run of small ones as one, since every later step has a cost for each."""
+    run: list[pa.RecordBatch] = []
+    for batch in filter(len, batches):
+        is_small = len(batch) < _SMALL_BATCH_ROWS
+        if run and (not is_small or len(run) * _SMALL_BATCH_ROWS >= BATCH_ROWS):
+            yield pa.concat_batches(run)
+            run = []
+        if is_small:
+            run.append(batch)
+        else:
+            yield batch
+    if run:
+        yield pa.concat_batches(run)
 
 
 class _Reading:
@@ -96,28 +115,15 @@ class _Reading:
 
     def batches(self, sources: Sequence[Source]) -> Iterator[pa.RecordBatch]:
         items = _expanded(sources, self._warnings)
-        sizes = [_size(item) for item in items]
+        sizes = [item.size if isinstance(item, File) else None for item in items]
         self._total = None if None in sizes else sum(filter(None, sizes))
-        for item in items:
-            if isinstance(item, File):
-                name = "standard input" if item.path == STANDARD_INPUT else item.path
-                yield from self._source(name, partial(self._open_file, item.path), required=item.named)
-            elif isinstance(item, str) and _is_s3(item):
-                from otel_gap.sources.backends import s3
-
-                for stored in s3.objects(item):
-                    opener = partial(self._open_object, stored.open)
-                    yield from self._source(stored.name, opener, required=stored.named)
-            elif isinstance(item, str):
-                from otel_gap.sources import backends
-
-                yield from self._source(
-                    backends.display_name(item), partial(self._open_url, item), required=True
-                )
+        self._pool.expect(sum(filter(None, sizes)))
+        for are_files, run in groupby(items, lambda item: isinstance(item, File)):
+            if are_files:
+                yield from self._files(cast(Iterable[File], run))
             else:
-                yield from self._source(
-                    f"the {type(item).__name__}", partial(self._open_table, item), required=True
-                )
+                for item in run:
+                    yield from self._url(item) if isinstance(item, str) else self._table(item)
         yield from self._zipkin_batches()
         if not self._found:
             reasons = self._without_spans or self._warnings
@@ -128,6 +134,48 @@ class _Reading:
             self._log.warnings.append(
                 f"{len(self._warnings) - _MAX_WARNINGS:,} more warnings about the input"
             )
+
+    def _url(self, url: str) -> Iterator[pa.RecordBatch]:
+        if _is_s3(url):
+            from otel_gap.sources.backends import s3
+
+            return self._files(File(each.name, each.named, None, each.open) for each in s3.objects(url))
+        from otel_gap.sources import backends
+
+        return self._source(backends.display_name(url), partial(self._open_url, url), required=True)
+
+    def _table(self, table: object) -> Iterator[pa.RecordBatch]:
+        return self._source(f"the {type(table).__name__}", partial(self._open_table, table), required=True)
+
+    def _files(self, files: Iterable[File]) -> Iterator[pa.RecordBatch]:
+        for are_small, run in groupby(files, small_files.is_small):
+            if are_small:
+                yield from self._small_files(run)
+            else:
+                for file in run:
+                    yield from self._file(file)
+
+    def _file(self, file: File) -> Iterator[pa.RecordBatch]:
+        opener = partial(self._open_file, file)
+        return self._source(file.name, opener, required=file.named, in_archive=file.expansion is not None)
+
+    def _small_files(self, files: Iterable[File]) -> Iterator[pa.RecordBatch]:
+        groups, sent = tee(small_files.groups(files))
+        blocks = ((group.contents, group.size) for group in sent)
+        results = self._pool.map(partial(small_files.decode, options=self._options), blocks, itemgetter(1))
+        for (decoded, taken), group in zip(results, groups, strict=True):
+            read = list(compress(group.files, taken))
+            self._log.names += [file.name for file in read]
+            self._advance(sum(file.size or 0 for file in read if not file.expansion))
+            yield from self._kept(decoded)
+            for file, is_taken in zip(group.files, taken, strict=True):
+                if not is_taken:
+                    yield from self._file(file)
+
+    def _kept(self, decoded: DecodedSpans) -> list[pa.RecordBatch]:
+        self._found |= any(decoded.batches)
+        self._pending.add(decoded.zipkin)
+        return decoded.batches
 
     def _counted(self, file: BinaryIO) -> Iterator[bytes]:
         while chunk := file.read(CHUNK_BYTES):
@@ -147,33 +195,22 @@ class _Reading:
         self._done += size
         self._log.on_progress(self._done, self._total)
 
-    def _open_file(
-        self, path: str, note: Callable[[str], None]
-    ) -> Iterator[tuple[str, Iterator[DecodedSpans]]]:
-        if path == STANDARD_INPUT and not hasattr(sys.stdin, "buffer"):
-            raise Unreadable("it is not open")
-        with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(path, "rb") as file:
-            seekable = file if path != STANDARD_INPUT and file.seekable() else None
+    def _open_file(self, file: File, note: Callable[[str], None]) -> Iterator[Parts | Archive]:
+        with file.open() as opened:
+            on_disk = opened if file.path and opened.seekable() else None
             before = self._done
-            stream = Stream(self._counted(file), note)
-            if (self._total or 0) > processes.WORTHWHILE_BYTES and stream.head.startswith(
-                (b"{", b"\0", b"\n")
-            ):
-                self._pool.start()
-            unit, parts = detection.read_stream(stream, self._options, self._pool, seekable)
-            yield unit, self._following(seekable, before, parts) if seekable else parts
-            if seekable and (unread := os.fstat(file.fileno()).st_size - (self._done - before)) > 0:
+            # An archive's own bytes are what is counted.
+            chunks = iter(partial(opened.read, CHUNK_BYTES), b"") if file.expansion else self._counted(opened)
+            found = detection.read_stream(
+                Stream(chunks, note, file.expansion), self._options, self._pool, on_disk
+            )
+            if on_disk and not isinstance(found, Archive):
+                found = found[0], self._following(on_disk, before, found[1])
+            yield found
+            if on_disk and (unread := os.fstat(opened.fileno()).st_size - (self._done - before)) > 0:
                 self._advance(unread)
 
-    def _open_object(
-        self, open_object: Callable[[], BinaryIO], note: Callable[[str], None]
-    ) -> Iterator[tuple[str, Iterator[DecodedSpans]]]:
-        with open_object() as file:
-            yield detection.read_stream(Stream(self._counted(file), note), self._options, self._pool)
-
-    def _open_url(
-        self, url: str, note: Callable[[str], None]
-    ) -> Iterator[tuple[str, Iterator[DecodedSpans]]]:
+    def _open_url(self, url: str, note: Callable[[str], None]) -> Iterator[Parts | Archive]:
         from otel_gap.sources import backends
 
         for reply in backends.replies(url, self._options, note):
@@ -181,29 +218,33 @@ class _Reading:
             options = ReadOptions(columns=self._options.columns, time_unit=self._options.time_unit)
             yield detection.read_stream(Stream(iter([reply]), note), options, self._pool)
 
-    def _open_table(
-        self, table: object, note: Callable[[str], None]
-    ) -> Iterator[tuple[str, Iterator[DecodedSpans]]]:
+    def _open_table(self, table: object, note: Callable[[str], None]) -> Iterator[Parts | Archive]:
         from otel_gap.sources.tables import data_frames
 
         yield "row", data_frames.read(table, self._options)
 
-    def _source(self, name: str, opener: Opener, *, required: bool) -> Iterator[pa.RecordBatch]:
+    def _source(
+        self, name: str, opener: Opener, *, required: bool, in_archive: bool = False
+    ) -> Iterator[pa.RecordBatch]:
         notes: dict[str, None] = {}
         skipped, unit = Skipped(), "line"
         found = recognised = False
         try:
-            for unit, parts in opener(notes.setdefault):  # noqa: B007 (the last unit is used below)
-                place = 0
+            for opened in opener(notes.setdefault):
+                if isinstance(opened, Archive):
+                    if in_archive:
+                        raise NotTraces("it is an archive in an archive: unpack the outer one")
+                    yield from self._files(opened.members(name))
+                    self._warnings += [f"{name}: {note}" for note in notes]
+                    return
+                place, (unit, parts) = 0, opened
                 for decoded in parts:
                     skipped.extend(decoded.skipped, place)
                     place += decoded.place
                     notes.update(dict.fromkeys(sorted(decoded.warnings)))
                     recognised |= decoded.recognised
-                    found |= any(decoded.batches) or bool(decoded.zipkin)
-                    self._found |= any(decoded.batches)
-                    self._pending.add(decoded.zipkin)
-                    yield from decoded.batches
+                    found |= decoded.has_spans()
+                    yield from self._kept(decoded)
             if not (found or recognised or skipped.count or notes):
                 raise NotTraces(self._unknown_format())
         except (Unreadable, OSError) as error:

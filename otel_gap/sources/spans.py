@@ -188,6 +188,10 @@ class DecodedSpans:
         batches = [pa.ipc.open_stream(data).read_next_batch() for data in state["batches"]]
         vars(self).update(state, batches=batches)
 
+    def has_spans(self) -> bool:
+        """After `flush`."""
+        return any(self.batches) or any(self.zipkin)
+
     def skip(self, reason: str) -> None:
         self.skipped.add(self.place, reason)
 

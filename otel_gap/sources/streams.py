@@ -1,8 +1,10 @@
 """A source's bytes, without their compression, and with a head to know the format by."""
 
+import bz2
 import codecs
 import gzip
 import io
+import lzma
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -17,14 +19,31 @@ CHUNK_BYTES = 4 * MIB
 ZSTD = b"\x28\xb5\x2f\xfd"
 _ZSTD_SKIPPABLE = b"\x50\x2a\x4d\x18"
 _GZIP = b"\x1f\x8b"
+_BZIP2 = tuple(b"BZh%d1AY&SY" % level for level in range(1, 10))
+_XZ = b"\xfd7zXZ\0"
 _HEAD_BYTES = 256 * 1024
 _LAYERS = 2  # a compressed file, compressed again by a web server
 
 
+class Expansion:
+    """Counts a source's bytes as stored and as unpacked, over all its layers and members."""
+
+    def __init__(self) -> None:
+        self.stored = self.unpacked = 0
+
+    def add(self, unpacked: int) -> None:
+        self.unpacked += unpacked
+        check_expansion(self.unpacked, self.stored)
+
+
 class Stream(io.RawIOBase):
-    def __init__(self, chunks: Iterator[bytes], tear: Callable[[str], None]) -> None:
+    def __init__(
+        self, chunks: Iterator[bytes], tear: Callable[[str], None], expansion: Expansion | None = None
+    ) -> None:
+        """`expansion` is that of the source which this one was unpacked from."""
+        self.expansion = expansion or Expansion()
+        self._is_stored = expansion is None
         self.tear = tear  # called with the reason if the source breaks off
-        self.consumed = 0
         self._chunks = chunks
         self._ahead: deque[bytes] = deque()
         self._offset = 0  # into the first chunk ahead
@@ -52,7 +71,7 @@ class Stream(io.RawIOBase):
                 self._ahead.popleft()
                 self._offset = 0
         data = b"".join(parts)
-        self.consumed += len(data)
+        self.expansion.stored += len(data) * self._is_stored
         return data
 
     def chunks(self) -> Iterator[bytes]:
@@ -68,27 +87,32 @@ def check_expansion(expanded: int, compressed: int) -> None:
         )
 
 
-def _decompress(stream: Stream, outermost: Stream) -> Iterator[bytes]:
+def _decompress(stream: Stream) -> Iterator[bytes]:
     # A read that meets a tear loses what it had gathered, so these are small.
     if stream.head.startswith(_GZIP):
         read, size = gzip.GzipFile(fileobj=cast(Any, stream)).read1, 64 * 1024
+    elif stream.head.startswith(_BZIP2):
+        read, size = bz2.BZ2File(cast(Any, stream)).read1, 64 * 1024
+    elif stream.head.startswith(_XZ):
+        read, size = lzma.LZMAFile(cast(Any, stream)).read1, 64 * 1024  # noqa: SIM115 (it holds no file)
     else:
         read, size = pa.CompressedInputStream(pa.PythonFile(stream, "r"), "zstd").read, 4096
-    expanded = 0
     try:
         while chunk := read(size):
-            expanded += len(chunk)
-            check_expansion(expanded, outermost.consumed)
+            stream.expansion.add(len(chunk))
             yield chunk
-    except (EOFError, OSError, zlib.error, pa.ArrowInvalid) as error:
+    except (EOFError, OSError, zlib.error, lzma.LZMAError, pa.ArrowInvalid) as error:
         stream.tear(f"its compressed data is cut off or damaged ({error})")
 
 
+def is_compressed(head: bytes) -> bool:
+    return head.startswith((_GZIP, ZSTD, _ZSTD_SKIPPABLE, _XZ, *_BZIP2))
+
+
 def decompressed(stream: Stream) -> Stream:
-    outermost = stream
     for _ in range(_LAYERS):
-        if stream.head.startswith((_GZIP, ZSTD, _ZSTD_SKIPPABLE)):
-            stream = Stream(_decompress(stream, outermost), stream.tear)
+        if is_compressed(stream.head):
+            stream = Stream(_decompress(stream), stream.tear, stream.expansion)
     return stream
 
 

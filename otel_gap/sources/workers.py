@@ -1,177 +1,111 @@
 """Decodes the blocks of a large source on several cores. The decoders hold the GIL, so it takes processes."""
 
-import gc
-import pickle
-import socket
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from typing import Any, TypeVar
 
 from otel_gap import processes
 from otel_gap.sources.extents import Extent
 from otel_gap.sources.limits import MIB
-from otel_gap.sources.spans import DecodedSpans
 
-Block = TypeVar("Block", bytes, list[bytes])
-Reply = Future[DecodedSpans | None]
+Result = TypeVar("Result")
 
-_QUEUED = 3  # blocks with each worker, so that it never waits for the next
-_SMALLEST_SENT, _LARGEST_SENT = MIB // 64, 32 * MIB
+_QUEUED = 3  # blocks for each worker, so that it never waits for the next
+_MIN_SENT, _MAX_SENT = MIB // 64, 32 * MIB
 
 
-def _send(channel: socket.socket, value: object) -> None:
-    data = value if isinstance(value, bytes) else pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    channel.sendall((2 * len(data) + (data is value)).to_bytes(8))
-    channel.sendall(data)
-
-
-def _receive_exactly(channel: socket.socket, size: int) -> bytes:
-    data = b""
-    while len(data) < size:
-        # In one call, since each further one would wait for the GIL.
-        if not (more := channel.recv(size - len(data), socket.MSG_WAITALL)):
-            raise ConnectionError("the other process has ended")
-        data += more
-    return data
-
-
-def _receive(channel: socket.socket) -> Any:
-    size, is_bytes = divmod(int.from_bytes(_receive_exactly(channel, 8)), 2)
-    data = _receive_exactly(channel, size)
-    return data if is_bytes else pickle.loads(data)
-
-
-def _decoded(decode: Callable[[Any], DecodedSpans], block: object) -> DecodedSpans:
+def _decode(decode: Callable[[Any], Result], block: object) -> Result:
     return decode(block.read() if isinstance(block, Extent) else block)
 
 
-def _attempted(decode: Callable[[Any], DecodedSpans], block: object) -> DecodedSpans | None:
-    """After a failure, the parent does it again and meets the error itself."""
-    try:
-        return _decoded(decode, block)
-    except Exception:
-        return None
-
-
-def serve() -> None:
-    """A worker's life. It ends when its parent closes the channel, or dies."""
-    gc.freeze()
-    gc.set_threshold(processes.GC_THRESHOLD)
-    channel = socket.socket(fileno=sys.stdin.fileno())
-    with suppress(ConnectionError), ThreadPoolExecutor(1) as receiver, ThreadPoolExecutor(1) as sender:
-        _send(channel, "ready")
-        upcoming = receiver.submit(_receive, channel)
-        try:
-            while True:
-                message = upcoming.result()
-                upcoming = receiver.submit(_receive, channel)
-                if callable(message):
-                    decode = message
-                else:
-                    sent = sender.submit(_send, channel, _attempted(decode, message))
-                    if isinstance(message, bytes) and len(message) < MIB:
-                        sent.result()  # someone waits for it, and the next block would keep the GIL
-        finally:
-            channel.shutdown(socket.SHUT_RDWR)
-
-
-class _Worker:
-    def __init__(self, child: processes.Child) -> None:
-        self._process, self._channel = child
-        self._sender, self._receiver = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
-        self._ready = self._receiver.submit(_receive, self._channel)
-        self._replies: deque[Future[Any]] = deque(maxlen=_QUEUED)
-        self._decode: object = None
-
-    def has_room(self) -> bool:
-        return self._ready.done() and (len(self._replies) < _QUEUED or self._replies[0].done())
-
-    def backlog(self) -> int:
-        return sum(not reply.done() for reply in self._replies)
-
-    def submit(self, decode: object, block: object) -> Reply:
-        if decode is not self._decode:
-            self._decode = decode
-            self._sender.submit(_send, self._channel, decode)
-        self._sender.submit(_send, self._channel, block)
-        self._replies.append(self._receiver.submit(_receive, self._channel))
-        return self._replies[-1]
-
-    def close(self) -> None:
-        self._process.kill()
-        self._process.wait()
-        self._sender.shutdown(cancel_futures=True)
-        self._receiver.shutdown(cancel_futures=True)
-        self._channel.close()
-
-
-def _result(reply: Reply, decode_here: Callable[[], DecodedSpans]) -> DecodedSpans:
-    try:
-        return reply.result() or decode_here()
-    except OSError:  # the worker has died
-        return decode_here()
+def _load_decoders() -> None:
+    import_module("otel_gap.sources.formats.otlp_proto")
 
 
 class Pool:
-    """This process and, once started, its workers."""
+    """Decodes in this process until it is started, and whenever its workers cannot."""
 
     def __init__(self) -> None:
-        self._workers: list[_Worker] = []
+        self._executor: Executor | None = None
+        self._workers = 0
         self._started = False
         self._bytes = 0
-        self._submitting = threading.Lock()
         self._decoding = threading.Lock()  # it holds the GIL, so two at once would only double its memory
 
     @property
     def size(self) -> int:
-        return 1 + len(self._workers)
+        return 1 + self._workers
 
     def start(self) -> None:
-        if not self._started:
-            self._started = True
-            self._workers = [_Worker(child) for child in processes.start()]
+        """For `run`: a worker for each core but this process's own."""
+        self._start(processes.cores() - 1)
+        self._submit(_load_decoders)
 
-    def run(self, decode: Callable[[bytes], DecodedSpans], block: bytes) -> DecodedSpans:
+    def expect(self, size: int) -> None:
+        """Start the workers for `map`, if so many bytes are worth it."""
+        if size > processes.WORTHWHILE_BYTES and processes.cores() > 1:
+            # One for each core: while this process decoded, their results would wait for its GIL.
+            self._start(processes.cores())
+
+    def _start(self, workers: int) -> None:
+        if workers and not self._started:
+            self._started = True
+            with suppress(OSError, NotImplementedError):  # such as a system with no semaphores
+                self._executor = processes.executor(min(workers, processes.MAX_WORKERS))
+                self._workers = min(workers, processes.MAX_WORKERS)
+
+    def _submit(self, work: Callable[[], Result]) -> "Future[Result] | None":
+        if self._executor is None:
+            return None
+        try:
+            return self._executor.submit(work)
+        except (OSError, RuntimeError, AssertionError):  # a worker has died, or none may be started here
+            self.close()
+            return None
+
+    def run(self, decode: Callable[[bytes], Result], block: bytes) -> Result:
         """One block, for any thread. A small one is not worth sending."""
 
-        def decode_here() -> DecodedSpans:
+        def decode_here() -> Result:
             with self._decoding:
                 return decode(block)
 
-        if not (self._workers and _SMALLEST_SENT < len(block) < _LARGEST_SENT):
-            return decode_here()
-        with self._submitting:
-            reply = min(self._workers, key=_Worker.backlog).submit(decode, block)
-        return _result(reply, decode_here)
+        is_sent = _MIN_SENT < len(block) < _MAX_SENT
+        return _result(self._submit(partial(decode, block)) if is_sent else None, decode_here)
 
     def map(
-        self, decode: Callable[[Block], DecodedSpans], blocks: Iterable[Block | Extent]
-    ) -> Iterator[DecodedSpans]:
-        """Each block's spans, in order."""
-        waiting: deque[tuple[Reply, Callable[[], DecodedSpans]]] = deque()
-        max_waiting = 2 * _QUEUED * (processes.MAX_WORKERS + 1)
+        self, decode: Callable[[Any], Result], blocks: Iterable[Any], size_of: Callable[[Any], int] = len
+    ) -> Iterator[Result]:
+        """What `decode` makes of each block, in order. An `Extent` is read where it is decoded."""
+        waiting: deque[tuple[Future[Result] | None, Callable[[], Result]]] = deque()
         for block in blocks:
-            size = sum(map(len, block)) if isinstance(block, list) else len(block)
+            size, work = size_of(block), partial(_decode, decode, block)
             self._bytes += size
-            if self._bytes > processes.WORTHWHILE_BYTES:
-                self.start()
-            worker = next((worker for worker in self._workers if worker.has_room()), None)
-            if worker and MIB < size < _LARGEST_SENT:
-                waiting.append((worker.submit(decode, block), partial(_decoded, decode, block)))
-            else:
-                done: Future[Any] = Future()
-                done.set_result(_decoded(decode, block))
-                waiting.append((done, done.result))
-            while waiting and (waiting[0][0].done() or len(waiting) > max_waiting):
+            self.expect(self._bytes)
+            waiting.append((self._submit(work) if _MIN_SENT < size < _MAX_SENT else None, work))
+            while waiting and (
+                size >= _MAX_SENT
+                or len(waiting) > _QUEUED * self._workers
+                or (future := waiting[0][0]) is None
+                or future.done()
+            ):
                 yield _result(*waiting.popleft())
         while waiting:
             yield _result(*waiting.popleft())
 
     def close(self) -> None:
-        for worker in self._workers:
-            worker.close()
+        executor, self._executor = self._executor, None
+        if executor:
+            executor.shutdown()
+
+
+def _result(future: "Future[Result] | None", decode_here: Callable[[], Result]) -> Result:
+    if future is not None:
+        with suppress(BrokenExecutor):
+            return future.result()
+    return decode_here()

@@ -1,15 +1,13 @@
 import gzip
 import re
-from functools import partial
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import otel_gap
-from otel_gap import processes
 from otel_gap.errors import InputError
-from otel_gap.sources import ReadLog, ReadOptions, json_text, limits, read, workers
+from otel_gap.sources import ReadLog, ReadOptions, limits, read
 from tests.sources import exports as x
 from tests.sources.exports import STEPS, dumps, spans_of
 from tests.sources.test_formats import FORMS
@@ -54,7 +52,7 @@ def test_warnings_stay_short(saved):
         (b"", "it is empty"),
         (b"hello\n", "known format"),
         (b'{"resourceMetrics": []}', "holds no span"),
-        (b"PK\x03\x04\0\0", "zip archive"),
+        (b"PK\x03\x04\0\0", "not a whole zip archive"),
         (b"PAR1\0\0", "not a whole Parquet"),
         (b'{"resourceSpans":' + b"[" * 100_000, "nested deeper"),
         (b"a,b,c,d\n1,2,3,4\n", "--column trace_id="),
@@ -108,17 +106,6 @@ def test_a_large_file_keeps_every_span_and_its_line_numbers(indent, saved):
     log, line = ReadLog(), 12 * request.count(b"\n") + 1
     assert sum(map(len, read([saved(request * 12 + b"{torn")], ReadOptions(), log))) == 24_000
     assert f"line {line}:" in log.warnings[0]
-
-
-def test_a_worker_decodes_as_this_process_does():
-    decode, worker = (
-        partial(json_text.decode_block, options=ReadOptions(), in_log=False),
-        workers._Worker(processes.start_one()),
-    )
-    try:
-        assert worker.submit(decode, x.lines()).result(120).batches == decode(x.lines()).batches
-    finally:
-        worker.close()
 
 
 def test_a_jaeger_span_whose_process_is_not_listed_is_kept_with_a_warning(saved):

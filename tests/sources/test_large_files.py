@@ -2,8 +2,10 @@
 
 import gzip
 import json
+import os
 import subprocess
 import sys
+from contextlib import closing
 
 import pyarrow as pa
 import pytest
@@ -39,7 +41,6 @@ def test_a_large_file_reads_as_its_compressed_copy_does(tmp_path, monkeypatch, l
     assert len(expected) > 38_000 and "skipped" in warnings[0]
 
     monkeypatch.setattr(processes, "WORTHWHILE_BYTES", 1)
-    monkeypatch.setattr(workers._Worker, "has_room", lambda worker: worker._ready.result())
     assert table_and_warnings(export) == (expected, warnings)
 
 
@@ -51,3 +52,40 @@ def test_an_attribute_is_found_wherever_it_lies(tmp_path, key, padding):
     span["attributes"] = exports.pairs({"a": "x" * padding, key: "orders"})
     (tmp_path / "export").write_text(json.dumps(request))
     assert table_and_warnings(tmp_path / "export")[0]["c"].to_pylist() == ["orders"]
+
+
+def test_blocks_are_decoded_here_once_a_worker_has_died():
+    parent = os.getpid()
+
+    def decode(block):
+        if os.getpid() != parent and block[0] == 3:
+            os._exit(1)
+        return block[0], os.getpid()
+
+    with closing(workers.Pool()) as pool:
+        pool.start()
+        block = bytes(100_000)
+        assert (pool.run(decode, block)[1] != parent) == (processes.cores() > 1)
+        results = list(pool.map(decode, [bytes([number]) + block for number in range(20)]))
+    assert [number for number, _ in results] == list(range(20))
+    assert results[-1][1] == parent
+
+
+def test_many_small_files_each_keep_their_name_and_their_warnings(tmp_path):
+    for number in range(300):
+        reply = exports.dumps(exports.jaeger()).replace(exports.TRACE.encode(), b"%032x" % (2**127 + number))
+        (tmp_path / f"{number:03}.json").write_bytes(gzip.compress(reply) if number % 2 else reply)
+    log = ReadLog()
+    (batch,) = read([tmp_path], ReadOptions(), log)
+    assert (len(batch), len(set(batch["trace_id"].to_pylist())), len(log.names), log.warnings) == (
+        1200,
+        300,
+        300,
+        [],
+    )
+
+    (tmp_path / "150.json").write_bytes(exports.dumps(exports.jaeger()).replace(b"4700000", b'"long"'))
+    (tmp_path / "200.json").write_bytes(b'{"name": "shop"}')
+    spans, (bad, foreign) = exports.spans_of(tmp_path)
+    assert len(spans) == 1195
+    assert "150.json: skipped 1 bad record (line 1" in bad and "200.json: passed over" in foreign

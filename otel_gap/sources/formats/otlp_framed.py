@@ -17,7 +17,6 @@ def read(source: OpenSource) -> Iterator[DecodedSpans]:
 
 def _split_frames(stream: Stream) -> Iterator[bytes]:
     """The messages, each of which the exporter may have compressed on its own."""
-    expanded = 0
     while header := stream.read(4):
         size = int.from_bytes(header)
         if size > limits.RECORD_BYTES:
@@ -28,9 +27,9 @@ def _split_frames(stream: Stream) -> Iterator[bytes]:
             stream.tear("its last message is cut off")
             return
         if message.startswith(ZSTD):
-            message = streams.decompressed(Stream(iter([message]), stream.tear)).read(limits.RECORD_BYTES + 1)
-            expanded += len(message)
-            streams.check_expansion(expanded, stream.consumed)
+            message = streams.decompressed(Stream(iter([message]), stream.tear, stream.expansion)).read(
+                limits.RECORD_BYTES + 1
+            )
             if len(message) > limits.RECORD_BYTES:
                 raise limits.record_too_large()
         yield message

@@ -215,7 +215,7 @@ def read(source: OpenSource) -> Iterator[DecodedSpans]:
 
 
 def read_messages(messages: Iterator[bytes], pool: Pool) -> Iterator[DecodedSpans]:
-    return pool.map(_decode_block, _blocks(messages))
+    return pool.map(_decode_block, _blocks(messages), lambda block: sum(map(len, block)))
 
 
 def _blocks(messages: Iterator[bytes]) -> Iterator[list[bytes]]:

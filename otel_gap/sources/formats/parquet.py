@@ -11,12 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from otel_gap.errors import InputError
-from otel_gap.sources import streams
 from otel_gap.sources.detection import OpenSource
 from otel_gap.sources.limits import Unreadable
 from otel_gap.sources.options import ReadOptions
 from otel_gap.sources.spans import BATCH_ROWS, DecodedSpans, is_span_table, upgraded
-from otel_gap.sources.streams import CHUNK_BYTES
+from otel_gap.sources.streams import CHUNK_BYTES, Expansion
 from otel_gap.sources.tables.table import Table
 from otel_gap.span_table import SCHEMA
 
@@ -33,15 +32,17 @@ def read(source: OpenSource) -> Iterator[DecodedSpans]:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="otel-gap-"))
             with open(Path(folder, "spans.parquet"), "wb") as file:
                 shutil.copyfileobj(stream, file, CHUNK_BYTES)
+        else:
+            stream.expansion.stored = os.fstat(file.fileno()).st_size
         try:
             # Arrow's own file: a thread that still holds a Python one can abort the process as it exits.
             native = stack.enter_context(pa.OSFile(os.fsencode(file.name)))
-            yield from _parts(pq.ParquetFile(native, pre_buffer=False), options)
+            yield from _parts(pq.ParquetFile(native, pre_buffer=False), options, stream.expansion)
         except (pa.ArrowException, OSError, UnicodeError) as error:
             raise Unreadable(f"it is not a whole Parquet file: {str(error).strip()}") from None
 
 
-def _parts(file: pq.ParquetFile, options: ReadOptions) -> Iterator[DecodedSpans]:
+def _parts(file: pq.ParquetFile, options: ReadOptions, expansion: Expansion) -> Iterator[DecodedSpans]:
     schema = file.schema_arrow
     version = (schema.metadata or {}).get(VERSION_KEY)
     if version not in (None, b"1", VERSION):
@@ -50,10 +51,7 @@ def _parts(file: pq.ParquetFile, options: ReadOptions) -> Iterator[DecodedSpans]
             f"and this otel-gap reads up to version {VERSION.decode()}: upgrade otel-gap"
         )
     groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
-    streams.check_expansion(
-        sum(group.total_byte_size for group in groups),
-        sum(group.column(i).total_compressed_size for group in groups for i in range(group.num_columns)),
-    )
+    expansion.add(sum(group.total_byte_size for group in groups))
     table = None if version and is_span_table(schema) else Table(schema.names, options)
     yield DecodedSpans(recognised=True)
     for group in range(len(groups)):  # one by one, since each has its own dictionaries
