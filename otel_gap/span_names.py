@@ -6,11 +6,16 @@ PLACEHOLDER = "{id}"
 # A consumer's span with such a name or operation waits for messages, and does no work on them.
 FETCHES = re.compile(r"(^|[\s/.:])(receive|poll)(_?messages?)?($|[\s/:(])", re.IGNORECASE)
 
-_MAY_HOLD_ID = re.compile(r"[0-9?@]|[a-fA-F]{16}")
+# Python and RE2 read these four alike.
+BARE_METHOD = r"^(HTTP )?(GET|HEAD|POST|PUT|DELETE|CONNECT|OPTIONS|TRACE|PATCH|QUERY|HTTP)$"
+MAY_HOLD_ID = r"[0-9?@]|[a-fA-F]{16}"
+UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+DATE = r"\b\d{4}-\d\d-\d\d(?:T[\d:.]+Z?)?"
+
+_MAY_HOLD_ID = re.compile(MAY_HOLD_ID)
 _QUERY = re.compile(r"\?(?=[\w.%\[\]-]{1,200}=)\S*")
 _WHOLE_ID = re.compile(
-    r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"  # a UUID
-    r"|\b\d{4}-\d\d-\d\d(?:T[\d:.]+Z?)?"  # a date
+    rf"{UUID}|{DATE}"
     r"|\b\d{1,3}(?:\.\d{1,3}){3}\b"  # an IP address
     r"|(?<=/)[^/\s@]{1,64}@[^/\s]+"  # a mail address in a path
     r"|(?<=[/#=])\d+(?![\w.-])"  # a number of any length, where only an id can stand

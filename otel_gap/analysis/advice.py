@@ -1,7 +1,14 @@
-"""The next step for each cause."""
+"""The next step for each cause, in the terms of the runtime that the service has."""
 
-from otel_gap.conventions import Cause, Phase
+from otel_gap.conventions import Cause, Detail, Phase
 
+N_PLUS_ONE = "Make the repeated calls as one, with a join or a batch: the time between them often goes too."
+BY_DESIGN = {
+    "stream": "Nothing, if this RPC is a stream: it stays open for as long as its client likes.",
+    "countdown": "Nothing: the sender asked for this message to be late.",
+}
+
+# For Python, and for a service whose language is not known.
 _BY_CAUSE = {
     Cause.KAFKA_WAIT: (
         "Stop waiting in the request: drop the get() or flush() after send(), and handle the result in a "
@@ -10,7 +17,7 @@ _BY_CAUSE = {
     ),
     Cause.MESSAGING_WAIT: (
         "Look for a call after the send that waits for the broker's confirmation, and confirm in a "
-        "callback instead. If there is none, run with --gap_detect all to get the line."
+        "callback instead. If there is none, add a span there; in Python, --gap_detect all gives the line."
     ),
     Cause.BROKER_QUEUE: (
         "Check the consumer group's lag. Add consumers or partitions if it is behind; look for a stall or "
@@ -63,6 +70,67 @@ _BY_CAUSE = {
     ),
 }
 
+_PYTHON = {
+    Cause.MESSAGING_WAIT: (
+        "Look for a call after the send that waits for the broker's confirmation, and confirm in a "
+        "callback instead. If there is none, run with --gap_detect all to get the line."
+    ),
+    Cause.UNKNOWN: "Run the service with --gap_detect all to get the cause and its line.",
+}
+_ANY_OTHER = {
+    Cause.KAFKA_WAIT: (
+        "Stop waiting for the ack in the request, and handle the result when it comes. If it must wait, "
+        "check the broker's produce latency, the topic's metadata and linger.ms."
+    ),
+    Cause.MESSAGING_WAIT: (
+        "Look for a call after the send that waits for the broker's confirmation, and confirm in a "
+        "callback instead. If there is none, add a span around the code that runs here."
+    ),
+    Cause.GC: "Read the collector's log; then allocate less, keep fewer objects alive, or enlarge the heap.",
+    Cause.EVENT_LOOP: "Find the call that blocks the loop, and move it to another thread.",
+    Cause.UNKNOWN: "Add a span around the code that runs here, or take a wall-clock profile of a slow call.",
+}
+_BY_LANGUAGE = {
+    "python": _PYTHON,
+    "java": _ANY_OTHER
+    | {
+        Cause.KAFKA_WAIT: (
+            "Stop waiting in the request: drop the get(), join() or flush() after send(), and pass a "
+            "Callback. If it must wait, check the broker's produce latency, acks and linger.ms. If send() "
+            "itself blocks, it is waiting for the topic's metadata or for buffer.memory."
+        ),
+        Cause.UNKNOWN: (
+            "Take a thread dump during a slow call (jcmd PID Thread.print) and read the request's stack, or "
+            "put @WithSpan on the methods that run here. -Xlog:gc shows whether a collection was to blame."
+        ),
+    },
+    "nodejs": _ANY_OTHER
+    | {
+        Cause.EVENT_LOOP: (
+            "Synchronous code or a collection held the loop, often in the request that began last. Find it "
+            "with node --cpu-prof, and move it to a worker thread or split it up."
+        ),
+        Cause.UNKNOWN: (
+            "Add a span around what is awaited here. If nothing is, node --cpu-prof shows the code that ran."
+        ),
+    },
+    "go": _ANY_OTHER
+    | {Cause.UNKNOWN: "Add a span around the code that runs here, or record a slow call with runtime/trace."},
+    "dotnet": _ANY_OTHER
+    | {Cause.UNKNOWN: "Add a span around the code that runs here, or record a call with dotnet-trace."},
+}
+
+_BY_DETAIL: dict[str | None, str] = {
+    Detail.CONNECTION_POOL: "Every pooled connection was in use: return them sooner, or enlarge the pool.",
+    Detail.DNS: "A name look-up was slow: check the resolver and its search domains, and reuse connections.",
+    Detail.CONNECT: "Connecting was slow: reuse connections, and check the network and the peer.",
+    Detail.TLS: "The TLS handshake was slow: reuse connections, and make the TLS context only once.",
+    Detail.IMPORT: "A module was imported during the request: import it at start-up.",
+    Detail.TEMPLATE: "A template was slow to render: cache its parts, and move loops and queries out of it.",
+    Detail.SERIALIZATION: "Encoding or decoding was slow: send less, or use a faster library.",
+    Detail.LOGGING: "Logging was slow: log less here, or hand the records to a queue.",
+}
+
 # Where the usual step is to turn on live gaps, and they were on.
 _IF_WATCHED = {
     Cause.MESSAGING_WAIT: (
@@ -86,11 +154,22 @@ _BY_PHASE: dict[str | None, str] = {
 }
 
 
-def advise(cause: Cause, phase: str | None = None, *, watched: bool = False) -> str:
+def advise(
+    cause: Cause,
+    phase: str | None = None,
+    *,
+    watched: bool = False,
+    language: str | None = None,
+    detail: str | None = None,
+) -> str:
+    """`language` is the SDK's, as `telemetry.sdk.language` spells it."""
     if watched and cause in _IF_WATCHED:
         return _IF_WATCHED[cause]
+    if detail in _BY_DETAIL:
+        return _BY_DETAIL[detail]
+    step = (_BY_LANGUAGE.get(language, _ANY_OTHER) if language else {}).get(cause, _BY_CAUSE[cause])
     if cause == Cause.KAFKA_WAIT and phase in _BY_PHASE:
         # Dropping get() does not help a send() that blocks by itself.
         blocks_send = phase in (Phase.METADATA, Phase.BUFFER)
-        return _BY_PHASE[phase] if blocks_send else f"{_BY_PHASE[phase]} {_BY_CAUSE[cause]}"
-    return _BY_CAUSE[cause]
+        return _BY_PHASE[phase] if blocks_send else f"{_BY_PHASE[phase]} {step}"
+    return step

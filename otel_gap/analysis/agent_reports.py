@@ -25,6 +25,8 @@ class Stall:
     advice: str | None
     trace_id: str  # of the `stall` span itself
     examples: list[str]  # the stuck traces
+    namespace: str | None = None
+    environment: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,33 +39,38 @@ class Deliveries:
     count: int
     max_ms: float
     examples: list[str]
+    namespace: str | None = None
+    environment: str | None = None
 
 
 def read_reports(reports: pa.Table) -> tuple[list[Stall], list[Deliveries]]:
-    stalls: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
-    deliveries: dict[tuple[str, str, str | None], list[tuple[float, str]]] = defaultdict(list)
+    stalls: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
+    deliveries: dict[tuple[Any, ...], list[tuple[float, str]]] = defaultdict(list)
     for span in reports.sort_by([("start_ns", "ascending"), ("span_id", "ascending")]).to_pylist():
         details = span["details"] = dict(span["details"] or ())
         span["end_ns"] = max(span["end_ns"] or 0, span["start_ns"])
+        service = span["service"], span["namespace"], span["environment"]
         kind, _, topic = span["name"].partition(" ")
         if kind == conventions.STALL_SPAN:
-            stalls[span["service"], details.get(conventions.STALL_ID, span["span_id"])].append(span)
+            stalls[service, details.get(conventions.STALL_ID, span["span_id"])].append(span)
         else:
             error = details.get(conventions.ERROR_TYPE) or ("error" if span["error"] else None)
             ms = (span["end_ns"] - span["start_ns"]) / NS_PER_MS
-            deliveries[span["service"], topic, error].append((ms, span["trace_id"]))
+            deliveries[*service, topic, error].append((ms, span["trace_id"]))
     summed = [
         Deliveries(
             service=service,
+            namespace=namespace,
+            environment=environment,
             topic=topic,
             error_type=error,
             count=len(records),
             max_ms=max(records)[0],
             examples=list(dict.fromkeys(trace for _, trace in sorted(records, reverse=True)))[:3],
         )
-        for (service, topic, error), records in deliveries.items()
+        for (service, namespace, environment, topic, error), records in deliveries.items()
     ]
-    return worst_first(list(map(_stall, stalls.values())), summed)
+    return list(map(_stall, stalls.values())), summed
 
 
 def worst_first(stalls: list[Stall], deliveries: list[Deliveries]) -> tuple[list[Stall], list[Deliveries]]:
@@ -83,6 +90,8 @@ def _stall(updates: list[dict[str, Any]]) -> Stall:
         chain = []  # backends cut long attributes
     return Stall(
         service=worst["service"],
+        namespace=worst["namespace"],
+        environment=worst["environment"],
         instance=worst["instance"],
         kind=details.get(conventions.STALL_KIND),
         root=details.get(conventions.STALL_ROOT),

@@ -1,6 +1,7 @@
 """The array operations that stand in for loops over spans. A row number of -1 means none."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -39,9 +40,35 @@ def run_ends(*sorted_keys: NDArray[Any]) -> Bools:
     return np.roll(run_starts(*sorted_keys), -1)
 
 
+def _packed(keys: Sequence[NDArray[Any]]) -> tuple[Ints, int]:
+    """One number that sorts as the leading keys do, and how many of the keys fit into it."""
+    packed: Ints = np.zeros(len(keys[0]), dtype=np.int64)
+    size = 1
+    for count, key in enumerate(keys):
+        if key.dtype.kind not in "ib" or not len(key):
+            return packed, count
+        low = int(key.min())
+        width = int(key.max()) - low + 1
+        if (size := size * width) >= 2**63:
+            return packed, count
+        packed = packed * width + (key.astype(np.int64, copy=False) - low)
+    return packed, len(keys)
+
+
 def sort_by(*keys: NDArray[Any]) -> Ints:
-    """The order that sorts by the first key, then the second, and so on."""
-    return np.lexsort(keys[::-1])
+    """The stable order that sorts by the first key, then the second, and so on.
+
+    Sorting one packed number, and then only its ties, is several times as quick as sorting key by key.
+    """
+    packed, count = _packed(keys)
+    if not count:
+        return np.lexsort(keys[::-1])
+    order = np.argsort(packed)
+    packed = packed[order]
+    tied = np.flatnonzero(~(run_starts(packed) & run_ends(packed)))
+    rows = order[tied]
+    order[tied] = rows[np.lexsort([rows, *(key[rows] for key in keys[: count - 1 : -1]), packed[tied]])]
+    return order
 
 
 def best_of_each(group: Ints, *merits: NDArray[Any]) -> Ints:
@@ -52,6 +79,10 @@ def best_of_each(group: Ints, *merits: NDArray[Any]) -> Ints:
 
 def leader_so_far(sorted_group: Ints, value: Ints) -> Ints:
     """For each row, the row of its group, up to itself, with the highest value. The later wins a tie."""
+    packed, count = _packed([sorted_group, value])
+    if count == 2:
+        leads = packed == np.maximum.accumulate(packed)
+        return np.maximum.accumulate(np.where(leads, np.arange(len(leads)), 0))
     order = sort_by(sorted_group, value)
     rank = np.empty_like(order)
     rank[order] = np.arange(len(order))
@@ -83,8 +114,9 @@ def group_rows(*codes: Ints) -> tuple[Ints, Ints]:
 
 def members(group: Ints, count: int) -> list[Ints]:
     """The rows of each group."""
-    ends = np.cumsum(np.bincount(group, minlength=count))
-    return np.split(np.argsort(group, kind="stable"), ends[:-1]) if count else []
+    ends = np.cumsum(np.bincount(group, minlength=count)).tolist()
+    order = np.argsort(group.astype(np.min_scalar_type(count)), kind="stable")  # linear for narrow types
+    return [order[first:stop] for first, stop in pairwise([0, *ends])]
 
 
 def sum_by(group: Ints, values: Ints, count: int) -> Ints:
@@ -95,6 +127,8 @@ def sum_by(group: Ints, values: Ints, count: int) -> Ints:
 
 def count_before(key: Ints, time: Ints, at_key: Ints, at_time: Ints, *, inclusive: bool) -> Ints:
     """`searchsorted` for (key, time) pairs: how many of them come before each (at_key, at_time)."""
+    if not len(key) or not len(at_key):
+        return np.zeros(len(at_key), dtype=np.int64)
     is_query = np.arange(len(key) + len(at_key)) >= len(key)
     order = sort_by(
         np.concatenate([key, at_key]), np.concatenate([time, at_time]), is_query if inclusive else ~is_query
@@ -104,9 +138,9 @@ def count_before(key: Ints, time: Ints, at_key: Ints, at_time: Ints, *, inclusiv
     return counts[len(key) :]
 
 
-def expand_ranges(first: Ints, stop: Ints, most: int) -> tuple[Ints, Ints]:
-    """(i, j) for each j in range(first[i], stop[i]), but at most `most` for one i."""
-    sizes = np.clip(stop - first, 0, most)
+def expand_ranges(first: Ints, stop: Ints, limit: Ints | int) -> tuple[Ints, Ints]:
+    """(i, j) for each j in range(first[i], stop[i]), but at most `limit` for one i."""
+    sizes = np.clip(stop - first, 0, limit)
     source = np.repeat(np.arange(len(first)), sizes)
     return source, first[source] + np.arange(len(source)) - (np.cumsum(sizes) - sizes)[source]
 

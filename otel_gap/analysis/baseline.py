@@ -1,12 +1,26 @@
 """Sets findings against those of an earlier export, allowing for different traffic."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 from otel_gap.analysis.findings import Finding
 from otel_gap.analysis.traits import Calls
 
 NEW, WORSE, SAME, BETTER, GONE = "new", "worse", "same", "better", "gone"
 _NOISE = 1.25  # a change of less than this factor is `same`
+
+
+class _Site(NamedTuple):
+    service: str
+    namespace: str | None
+    environment: str | None
+    span: str
+    position: str
+    after: str | None
+    before: str | None
+    within: str | None
+    peer: str | None
+    cause: str
 
 
 def compare(
@@ -17,10 +31,14 @@ def compare(
     Findings are matched by site and cause, not by line of code: lines move between releases.
     """
     now, before = _by_site(findings), _by_site(earlier)
+    # An older export may name no namespace or environment, and then speaks for any.
+    matched = {
+        site: site if site in before else site._replace(namespace=None, environment=None) for site in now
+    }
     for site, group in now.items():
         total = sum(finding.total_ms for finding in group)
-        expected = _predicted(before.get(site, []), group[0].calls)
-        if site not in before:
+        expected = _predicted(before.get(matched[site], []), group[0].calls)
+        if matched[site] not in before:
             change = NEW
         elif abs(total - expected) < min_gap_ms or expected / _NOISE <= total <= expected * _NOISE:
             change = SAME
@@ -29,13 +47,14 @@ def compare(
         for finding in group:
             finding.change, finding.expected_ms = change, expected * finding.total_ms / total
             finding.growth_ms = finding.total_ms - finding.expected_ms
-    return [_gone(group, calls.at_site(group[0])) for site, group in before.items() if site not in now]
+    still_here = set(matched.values())
+    return [_gone(group, calls.at_site(group[0])) for site, group in before.items() if site not in still_here]
 
 
-def _by_site(findings: list[Finding]) -> dict[tuple[str, ...], list[Finding]]:
+def _by_site(findings: list[Finding]) -> dict[_Site, list[Finding]]:
     groups = defaultdict(list)
     for finding in findings:
-        groups[finding.site].append(finding)
+        groups[_Site(*(getattr(finding, name) for name in _Site._fields))].append(finding)
     return groups
 
 
@@ -46,13 +65,7 @@ def _predicted(earlier: list[Finding], calls: int) -> float:
 def _gone(earlier: list[Finding], calls: int) -> Finding:
     was, expected = earlier[0], _predicted(earlier, calls)
     return Finding(
-        service=was.service,
-        span=was.span,
-        after=was.after,
-        before=was.before,
-        peer=was.peer,
-        position=was.position,
-        cause=was.cause,
+        **{name: getattr(was, name) for name in (*_Site._fields, "detail", "by_design", "language")},
         basis=was.basis,
         count=0,
         calls=calls,

@@ -1,25 +1,29 @@
 """The silent stall as an export shows it: an operation's rate collapses while its latency stays flat."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 from numpy.lib.stride_tricks import sliding_window_view
 
-from otel_gap.analysis.arrays import NS_PER_MS, Ints
+from otel_gap.analysis.arrays import NS_PER_MS, Bools, Ints, flagged
+from otel_gap.analysis.columns import to_numpy
 from otel_gap.analysis.endpoints import Operations
 
 _SECOND = 1_000_000_000
 _STEADY_BINS = 5  # before the fall
 _LOW_BINS = 3
-_LEAST_PER_BIN = 10  # so that chance alone does not empty three bins
-_MOST_BINS = 2000
+_MIN_PER_BIN = 10  # so that chance alone does not empty three bins
+_MAX_BINS = 2000
 _COLLAPSED = 0.2  # of the steady rate
 _SHORTEST = 10 * _SECOND
 _LAST_MOMENTS = 120 * _SECOND  # or a tenth of the export, if that is less
 _FLAT = 2  # the most that the median latency may grow
 _FLAT_SLACK_MS = 5
 _STRAGGLERS = 2
+_MAX_STRAY_TRACES = 3
+_MIN_TRACES_FOR_STRAYS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,15 +36,68 @@ class Cliff:
     after_per_min: float
     before_p50_ms: float
     after_p50_ms: float | None  # null if nothing finished at all
+    namespace: str | None = None
+    environment: str | None = None
 
 
-def find_cliffs(operations: Operations, everything: Ints) -> list[Cliff]:
-    """`everything` is the sorted starts of all the export's entry spans, or their `outline`."""
+def timeline_of(trace: Ints, start: Ints) -> pa.Table:
+    """The `outline` of these entry spans' starts."""
+    first_of_trace = np.full(int(trace.max(initial=0)) + 1, np.iinfo(np.int64).max)
+    np.minimum.at(first_of_trace, trace, start)
+    first_of_trace = first_of_trace[flagged(len(first_of_trace), trace)]
+    opens_trace = np.arange(len(start) + len(first_of_trace)) >= len(start)
+    return _outlined(np.concatenate([start, first_of_trace]), opens_trace)
+
+
+def outline(timeline: pa.Table) -> pa.Table:
+    """The first and last few starts of each second, of entry spans and of traces.
+
+    That is enough to tell where the export is all but empty.
+    """
+    return _outlined(to_numpy(timeline["start_ns"]), to_numpy(timeline["opens_trace"]))
+
+
+def _outlined(start: Ints, opens_trace: Bools) -> pa.Table:
+    of_spans, of_traces = _edges_of_seconds(start[~opens_trace]), _edges_of_seconds(start[opens_trace])
+    start = np.concatenate([of_spans, of_traces])
+    opens_trace = np.arange(len(start)) >= len(of_spans)
+    return pa.table({"hour": start // (3600 * _SECOND), "start_ns": start, "opens_trace": opens_trace})
+
+
+def _edges_of_seconds(starts: Ints) -> Ints:
+    starts = np.sort(starts)
+    second, apart = starts // _SECOND, _STRAGGLERS + 1
+    is_edge = np.ones(len(starts), dtype=bool)
+    is_edge[apart:-apart] = (second[apart:-apart] != second[: -2 * apart]) | (
+        second[apart:-apart] != second[2 * apart :]
+    )
+    return starts[is_edge]
+
+
+def _without_strays(outlines: Sequence[pa.Table]) -> Ints:
+    """The entry spans' starts in order, but for those of the last few traces if they come after a silence.
+
+    Otherwise one late trace would make the export's end look like a collapse of every endpoint.
+    """
+    timeline = pa.concat_tables(outlines)
+    start, opens_trace = to_numpy(timeline["start_ns"]), to_numpy(timeline["opens_trace"])
+    spans, traces = np.sort(start[~opens_trace]), np.sort(start[opens_trace])
+    for opens in traces[_MIN_TRACES_FOR_STRAYS:][-_MAX_STRAY_TRACES:]:
+        earlier = spans[: np.searchsorted(spans, opens)]
+        if len(earlier) and opens - earlier[-1] >= _SHORTEST:
+            return earlier
+    return spans
+
+
+def find_cliffs(operations: Operations, outlines: Sequence[pa.Table]) -> list[Cliff]:
+    """`outlines` together are those of the whole export."""
     cliffs: list[Cliff] = []
-    for (service, span), rows, selected in zip(
-        operations.names, operations.rows, operations.selected, strict=True
-    ):
-        if not selected or len(rows) < _STEADY_BINS * _LEAST_PER_BIN:
+    everything = _without_strays(outlines)
+    for number in np.flatnonzero(operations.selected & (operations.calls >= _STEADY_BINS * _MIN_PER_BIN)):
+        service, namespace, environment, span = operations.keys[number]
+        rows = operations.rows_of(int(number))
+        rows = rows[operations.start[rows] <= everything[-1]]
+        if len(rows) < _STEADY_BINS * _MIN_PER_BIN:
             continue
         rows = rows[np.argsort(operations.start[rows])]
         starts, latency_ms = operations.start[rows], operations.duration[rows] / NS_PER_MS
@@ -52,6 +109,8 @@ def find_cliffs(operations: Operations, everything: Ints) -> list[Cliff]:
                 cliffs.append(
                     Cliff(
                         service=service,
+                        namespace=namespace,
+                        environment=environment,
                         span=span,
                         start_ns=fell,
                         end_ns=rose,
@@ -61,22 +120,14 @@ def find_cliffs(operations: Operations, everything: Ints) -> list[Cliff]:
                         after_p50_ms=after,
                     )
                 )
-    return steepest_first(cliffs)
+    return cliffs
 
 
 def steepest_first(cliffs: list[Cliff]) -> list[Cliff]:
     return sorted(
-        cliffs, key=lambda each: (each.after_per_min - each.before_per_min, each.service, each.span)
+        cliffs,
+        key=lambda each: (each.after_per_min - each.before_per_min, each.service, each.span, each.start_ns),
     )
-
-
-def outline(starts: Ints) -> Ints:
-    """The first and last few of each second, in order: enough to tell where the export is all but empty."""
-    starts = np.sort(starts)
-    second, row = starts // _SECOND, np.arange(len(starts))
-    from_first = row - np.searchsorted(second, second)
-    from_last = np.searchsorted(second, second, "right") - 1 - row
-    return np.compress(np.minimum(from_first, from_last) <= _STRAGGLERS, starts)
 
 
 def _per_minute(count: int, ns: int) -> float:
@@ -88,9 +139,9 @@ def _collapses(starts: Ints, everything: Ints) -> list[tuple[int, int, int | Non
     first, last = int(starts[0]), int(everything[-1])
     export = last - int(everything[0])
     busy = int(starts[len(starts) * 9 // 10]) - first  # a stray late span must not coarsen the bins
-    width = max(_SECOND, busy // _MOST_BINS)
+    width = max(_SECOND, busy // _MAX_BINS)
     while width * (_STEADY_BINS + _LOW_BINS) <= last - first:
-        edges = first + width * np.arange(min((last - first) // width, 4 * _MOST_BINS) + 1)
+        edges = first + width * np.arange(min((last - first) // width, 4 * _MAX_BINS) + 1)
         counts = np.diff(np.searchsorted(starts, edges))
         found = []
         for fall, rise, steady in _low_runs(counts):
@@ -116,7 +167,7 @@ def _low_runs(counts: Ints) -> Iterator[tuple[int, int, float]]:
     before = np.sort(windows[:, :_STEADY_BINS], axis=1)
     usual = before[:, _STEADY_BINS // 2]
     falls = (
-        (usual >= _LEAST_PER_BIN)
+        (usual >= _MIN_PER_BIN)
         & (before[:, 0] > usual * _COLLAPSED)
         & (windows[:, _STEADY_BINS:].max(axis=1) <= usual * _COLLAPSED)
     )

@@ -1,7 +1,7 @@
 """Arrow columns as NumPy arrays, and back."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from otel_gap.analysis.arrays import Bools, Floats, Ints, pick
+from otel_gap.analysis.arrays import Bools, Floats, Ints, flagged, group_rows, pick
 
+KEY_SEPARATOR = "\x1f"
 _NUMBER = r"^-?\d{1,15}(\.\d+)?([eE]-\d{1,2})?$"
 
 
@@ -60,12 +61,15 @@ def numbers(texts: pa.Array) -> Floats:
     return to_numpy(valid.cast(pa.float64()), np.nan)
 
 
-@dataclass(frozen=True)
 class Labels:
-    """A column of few distinct texts, so that work on text is done once for each."""
+    """A column of repeated texts, so that work on text is done once for each.
 
-    codes: Ints  # into `values`; -1 is null
-    values: list[str]
+    `where` and `mapped` call Python for each text. Span names can all differ, so they take `matching`.
+    """
+
+    def __init__(self, codes: Ints, texts: Sequence[str] | pa.Array) -> None:
+        self.codes = codes  # into `texts`; -1 is null
+        self.texts: pa.Array = texts if isinstance(texts, pa.Array) else pa.array(texts, pa.string())
 
     @classmethod
     def of(cls, column: pa.ChunkedArray | pa.Array) -> Self:
@@ -73,37 +77,86 @@ class Labels:
         if array.null_count == len(array):
             return cls(np.full(len(array), -1, dtype=np.int32), [])
         encoded = array.dictionary_encode()
-        return cls(to_numpy(encoded.indices, -1), encoded.dictionary.to_pylist()).mapped(lambda text: text)
+        return cls.tidied(to_numpy(encoded.indices, -1), encoded.dictionary.cast(pa.string()))
+
+    @classmethod
+    def tidied(cls, codes: Ints, texts: pa.Array) -> Self:
+        """With each text once and in alphabetical order, so that ties break alike in any input."""
+        order = to_numpy(pc.sort_indices(texts))[: len(texts) - texts.null_count].astype(np.int64)
+        ascending = texts.take(order)
+        is_new = np.ones(len(order), dtype=bool)
+        is_new[1:] = to_numpy(pc.not_equal(ascending[1:], ascending[:-1]))
+        recode = np.full(len(texts) + 1, -1, dtype=np.int32)
+        recode[order] = np.cumsum(is_new) - 1
+        return cls(recode[codes], ascending.filter(is_new))
+
+    @cached_property
+    def values(self) -> list[str]:
+        return list(to_numpy(self.texts))
 
     def __getitem__(self, row: int | np.integer[Any]) -> str | None:
         code = int(self.codes[row])
         return self.values[code] if code >= 0 else None
 
     def mapped(self, change: Callable[[str], str]) -> Self:
-        """The changed texts, each once and in alphabetical order, so that ties break alike in any input."""
-        changed = [None if value is None else change(value) for value in self.values]
-        values = sorted({value for value in changed if value is not None})
-        if values == self.values:
-            return self
-        code_of: dict[str | None, int] = {value: code for code, value in enumerate(values)}
-        recode = np.array([*(code_of.get(value, -1) for value in changed), -1], dtype=np.int32)
-        return type(self)(recode[self.codes], values)
+        return self.tidied(self.codes, pa.array(list(map(change, self.values)), pa.string()))
 
     def at(self, rows: Ints) -> Self:
-        return type(self)(pick(self.codes, rows, -1), self.values)
+        return type(self)(pick(self.codes, rows, -1), self.texts)
+
+    def only(self, wanted: Bools) -> Self:
+        """Null in the other rows."""
+        return type(self)(np.where(wanted, self.codes, -1), self.texts)
+
+    def otherwise(self, other: "Labels") -> Self:
+        """With the other's text where this has none."""
+        codes = np.where((self.codes < 0) & (other.codes >= 0), other.codes + len(self.texts), self.codes)
+        return self.tidied(codes, pa.concat_arrays([self.texts, other.texts]))
 
     def where(self, test: Callable[[str], object]) -> Bools:
-        passed = np.array([*(bool(test(value)) for value in self.values), False])
-        return passed.take(self.codes) if passed.any() else np.zeros(len(self.codes), np.bool_)
+        return self._spread(np.array([bool(test(value)) for value in self.values], dtype=bool))
+
+    def is_in(self, *texts: str) -> Bools:
+        return self._spread(to_numpy(pc.is_in(self.texts, pa.array(texts, pa.string()))))
+
+    def matching(self, pattern: str, among: Bools | None = None) -> Bools:
+        """Where an RE2 pattern is found. Only the texts of the rows `among` are searched."""
+        if among is None:
+            return self._spread(to_numpy(pc.match_substring_regex(self.texts, pattern)))
+        found = np.zeros(len(among), dtype=bool)
+        if len(rows := np.flatnonzero(among)):
+            found[rows] = self.at(rows).pruned().matching(pattern)
+        return found
+
+    def _spread(self, passed: Bools) -> Bools:
+        return np.append(passed, False).take(self.codes) if passed.any() else np.zeros(len(self.codes), bool)
+
+    def pruned(self) -> Self:
+        """With no text that is not used."""
+        used = flagged(len(self.texts) + 1, self.codes)
+        recode = np.cumsum(used, dtype=np.int32) - 1
+        recode[-1] = -1
+        return type(self)(recode[self.codes], self.texts.filter(used[:-1]))
 
     def to_list(self) -> list[str | None]:
         texts: list[str | None] = np.array([*self.values, None], dtype=object)[self.codes].tolist()
         return texts
 
     def to_arrow(self) -> pa.Array:
-        """Dictionary-encoded, with no text that is not used."""
-        used = np.zeros(len(self.values) + 1, dtype=bool)
-        used[self.codes] = True
-        indices = pa.array((np.cumsum(used, dtype=np.int32) - 1)[self.codes], mask=self.codes < 0)
-        texts = [self.values[code] for code in np.flatnonzero(used[:-1]).tolist()]
-        return pa.DictionaryArray.from_arrays(indices, pa.array(texts, pa.string()))
+        """Dictionary-encoded."""
+        pruned = self.pruned()
+        indices = pa.array(pruned.codes, mask=pruned.codes < 0)
+        return pa.DictionaryArray.from_arrays(indices, pruned.texts, safe=False)
+
+
+def joint_key(*parts: Labels, separator: str = KEY_SEPARATOR) -> Labels:
+    """One text for each combination of the parts. It names a group alike in every partition."""
+    group, member = group_rows(*(part.codes for part in parts))
+    texts = [take(part.texts, part.codes[member]) for part in parts]
+    options = pc.JoinOptions(null_handling="replace", null_replacement="\0")
+    return Labels(group, pc.binary_join_element_wise(*texts, separator, options=options))
+
+
+def groups_of(table: pa.Table, *columns: str) -> tuple[Ints, Ints]:
+    """`group_rows` by these columns' texts."""
+    return group_rows(*(Labels.of(table[name]).codes for name in columns))

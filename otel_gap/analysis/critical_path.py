@@ -14,6 +14,7 @@ from otel_gap.analysis.arrays import (
     run_starts,
     sort_by,
 )
+from otel_gap.analysis.coverage import Coverage
 from otel_gap.analysis.forest import Forest
 
 
@@ -25,19 +26,21 @@ class Windows:
     end: Ints
 
 
-def critical_in_parent(forest: Forest, wanted: Bools) -> Windows:
-    """When each wanted span is the child that its parent waits for. Siblings must be wanted together."""
-    children = np.flatnonzero(forest.covers & wanted)
-    parent = forest.parent[children]
-    start = np.maximum(forest.start[children], forest.start[parent])
-    end = np.minimum(forest.end[children], forest.end[parent])
-    order = sort_by(parent, -end, start, forest.name.codes[children])
-    children, parent, start, end = children[order], parent[order], start[order], end[order]
-
-    # A child is critical until the first of the siblings that end later begins.
-    displaced = np.where(run_starts(parent), end, np.roll(start[leader_so_far(parent, -start)], 1))
+def critical_in_parent(forest: Forest, coverage: Coverage) -> Windows:
+    """When each span is the child that its parent waits for."""
     windows = Windows(forest.start.copy(), forest.start.copy())
-    windows.start[children], windows.end[children] = start, np.minimum(end, displaced)
+    windows.start[coverage.child], windows.end[coverage.child] = coverage.start, coverage.end
+
+    # Where siblings overlap, one is critical until the first of those that end later begins.
+    rows = np.flatnonzero(flagged(forest.size, coverage.parent[coverage.runs_beside])[coverage.parent])
+    child, parent, start, end = (
+        each[rows] for each in (coverage.child, coverage.parent, coverage.start, coverage.end)
+    )
+    closes = forest.end[parent]
+    order = sort_by(parent, closes - end, start, forest.name.codes[child])
+    child, parent, start, end, closes = (each[order] for each in (child, parent, start, end, closes))
+    displaced = np.where(run_starts(parent), end, np.roll(start[leader_so_far(parent, closes - start)], 1))
+    windows.end[child] = np.minimum(end, displaced)
     return windows
 
 

@@ -6,16 +6,22 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from otel_gap.analysis.advice import advise
-from otel_gap.analysis.arrays import NS_PER_MS, Floats, Ints, group_rows, members
+from otel_gap.analysis.advice import BY_DESIGN, N_PLUS_ONE, advise
+from otel_gap.analysis.arrays import NS_PER_MS, Floats, Ints, members
 from otel_gap.analysis.columns import Labels, to_numpy
 from otel_gap.analysis.evidence import PHASE_COLUMNS
-from otel_gap.conventions import Cause
-from otel_gap.span_names import normalize
+from otel_gap.conventions import Basis, Cause
 
 _EXAMPLES = 3
-
-SiteKey = tuple[tuple[object, ...], ...]
+# A finding's fields that are those of its longest gap, and their columns in the gap table.
+_TEXTS = {
+    "span": "operation",
+    **{name: f"{name}_operation" for name in ("after", "before", "within")},
+    **{name: name for name in ("service", "namespace", "environment", "peer", "position", "cause", "detail")},
+    **{name: name for name in ("repeated", "by_design")},
+}
+_NUMBERS = ("pieces", "repeats", "n_plus_one", "reported_ms", "true_ms")
+_CODE = {"file": "code_file", "line": "code_line", "function": "code_function", "stacktrace": "stacktrace"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +52,8 @@ class Gain:
     p99_ms: float
     p50_without_ms: float
     p99_without_ms: float
+    namespace: str | None = None
+    environment: str | None = None
 
 
 @dataclass(kw_only=True)
@@ -81,83 +89,83 @@ class Finding:
     examples: list[str]  # the traces of the longest gaps
     typical: str | None = None  # the trace of the median gap
     advice: str
-
-    @property
-    def site(self) -> tuple[str, ...]:
-        return (self.service, self.span, self.after or "", self.before or "", self.peer or "", self.cause)
-
-
-def _site_labels(gaps: pa.Table) -> dict[str, Labels]:
-    labels = {name: Labels.of(gaps[name]).mapped(normalize) for name in ("span", "after", "before")}
-    return labels | {name: Labels.of(gaps[name]) for name in ("service", "peer", "cause", "code_file")}
-
-
-def site_codes(gaps: pa.Table) -> tuple[Ints, Ints]:
-    """Each gap's finding, in an order that depends on names alone, and one gap of each finding."""
-    _, line = np.unique(to_numpy(gaps["code_line"], -1), return_inverse=True)
-    return group_rows(*(labels.codes for labels in _site_labels(gaps).values()), line)
+    detail: str | None = None
+    namespace: str | None = None
+    environment: str | None = None
+    language: str | None = None
+    within: str | None = None
+    pieces: int | None = None  # this and the next three are those of the longest gap
+    repeated: str | None = None
+    repeats: int | None = None
+    n_plus_one: bool | None = None
+    by_design: str | None = None  # `stream` or `countdown`
 
 
-def site_keys(gaps: pa.Table, rows: Ints) -> list[SiteKey]:
-    """What names these gaps' findings in any table. Keys sort as `site_codes` do."""
-    gaps = gaps.take(rows)
-    columns = [labels.to_list() for labels in _site_labels(gaps).values()]
-    columns.append(gaps["code_line"].to_pylist())
-    return [tuple(() if value is None else (value,) for value in site) for site in zip(*columns, strict=True)]
-
-
-def group_findings(gaps: pa.Table) -> tuple[list[Finding], list[Ints]]:
-    """The findings, and the rows of each. The gaps must come longest first."""
-    site, one_gap = site_codes(gaps)
-    rows_of = members(site, len(one_gap))
-    labels = _site_labels(gaps)
-    labels |= {name: Labels.of(gaps[name]) for name in ("position", "basis", "phase")}
-    numeric = ("duration_ms", "critical_ms", "reported_ms", "true_ms", "gc_ms", *PHASE_COLUMNS.values())
-    values = {name: to_numpy(gaps[name], np.nan) for name in numeric}
+def group_findings(gaps: pa.Table) -> tuple[list[str], list[Finding], list[Ints]]:
+    """Each finding's site, the findings, and the rows of each. The gaps must come longest first."""
+    site = Labels.of(gaps["site"]).pruned()
+    rows_of = members(site.codes, len(site.values))
+    longest = gaps.take(np.array([rows[0] for rows in rows_of], dtype=np.int64))
+    of_longest = {name: Labels.of(longest[column]).to_list() for name, column in _TEXTS.items()}
+    of_longest |= {name: longest[name].to_pylist() for name in _NUMBERS}
+    code = {name: longest[column].to_pylist() for name, column in _CODE.items()}
+    basis, phase_of, language = (Labels.of(gaps[name]) for name in ("basis", "phase", "language"))
+    values = {name: to_numpy(gaps[name], np.nan) for name in ("duration_ms", "critical_ms", "gc_ms")}
     measured_phases = {
-        phase: name for phase, name in PHASE_COLUMNS.items() if gaps[name].null_count < len(gaps)
+        str(phase): to_numpy(gaps[name], np.nan)
+        for phase, name in PHASE_COLUMNS.items()
+        if gaps[name].null_count < len(gaps)
     }
     paused, duration_ns = to_numpy(gaps["process_pause"].cast(pa.int8()), -1), to_numpy(gaps["duration_ns"])
     trace_ids, watched = to_numpy(gaps["trace_id"]), to_numpy(gaps["watched"], False)
 
     findings = []
-    for rows in rows_of:
-        worst, durations = rows[0], values["duration_ms"][rows]
-        phases = {str(phase): _total(values[name][rows]) for phase, name in measured_phases.items()}
-        phases_ms = {phase: ms for phase, ms in phases.items() if ms is not None}
-        phase = max(phases_ms, key=phases_ms.__getitem__) if phases_ms else labels["phase"][worst]
-        cause = Cause(str(labels["cause"][worst]))
+    for number, rows in enumerate(rows_of):
+        durations = values["duration_ms"][rows]
+        fields: dict[str, Any] = {name: column[number] for name, column in of_longest.items()}
+        fields["cause"] = Cause(fields["cause"])
+        phases_ms = {
+            name: ms for name, each in measured_phases.items() if (ms := _total(each[rows])) is not None
+        }
         p50, p99 = percentiles(durations[::-1])
-        findings.append(
-            Finding(
-                service=labels["service"][worst] or "",
-                span=labels["span"][worst] or "",
-                after=labels["after"][worst],
-                before=labels["before"][worst],
-                peer=labels["peer"][worst],
-                position=labels["position"][worst] or "",
-                cause=cause,
-                basis=_heaviest(labels["basis"], rows, durations),
-                count=len(rows),
-                total_ms=sum(duration_ns[rows].tolist()) / NS_PER_MS,
-                p50_ms=p50,
-                p99_ms=p99,
-                max_ms=float(durations[0]),
-                critical_ms=float(values["critical_ms"][rows].sum()),
-                reported_ms=_total(values["reported_ms"][rows[:1]]),
-                true_ms=_total(values["true_ms"][rows[:1]]),
-                phase=phase,
-                phases_ms=phases_ms or None,
-                gc_ms=_total(values["gc_ms"][rows]),
-                code=_code(gaps, int(worst)) if labels["code_file"][worst] else None,
-                paused=int((paused[rows] == 1).sum()),
-                not_paused=int((paused[rows] == 0).sum()),
-                examples=list(dict.fromkeys(trace_ids[rows[:1000]]))[:_EXAMPLES],
-                typical=trace_ids[rows[len(rows) // 2]],
-                advice=advise(cause, phase, watched=bool(watched[worst])),
-            )
+        finding = Finding(
+            **fields,
+            basis=_heaviest(basis, rows, durations),
+            language=language[rows[language.codes[rows].argmax()]],
+            count=len(rows),
+            total_ms=sum(duration_ns[rows].tolist()) / NS_PER_MS,
+            p50_ms=p50,
+            p99_ms=p99,
+            max_ms=float(durations[0]),
+            critical_ms=float(values["critical_ms"][rows].sum()),
+            phase=max(phases_ms, key=phases_ms.__getitem__) if phases_ms else phase_of[rows[0]],
+            phases_ms=phases_ms or None,
+            gc_ms=_total(values["gc_ms"][rows]),
+            code=Code(**{name: each[number] for name, each in code.items()})
+            if code["file"][number]
+            else None,
+            paused=int((paused[rows] == 1).sum()),
+            not_paused=int((paused[rows] == 0).sum()),
+            examples=list(dict.fromkeys(trace_ids[rows[:1000]]))[:_EXAMPLES],
+            typical=trace_ids[rows[len(rows) // 2]],
+            advice="",
         )
-    return findings, rows_of
+        finding.advice = _advice(finding, watched=bool(watched[rows[0]]))
+        findings.append(finding)
+    return site.values, findings, rows_of
+
+
+def _advice(finding: Finding, *, watched: bool) -> str:
+    if finding.by_design:
+        return BY_DESIGN[finding.by_design]
+    steps = [N_PLUS_ONE] if finding.n_plus_one else []
+    # Only the Python agent measures and samples a span that names no language.
+    seen = watched or finding.basis in (Basis.MEASURED, Basis.SAMPLED)
+    language = finding.language or ("python" if seen else None)
+    steps.append(
+        advise(Cause(finding.cause), finding.phase, watched=watched, language=language, detail=finding.detail)
+    )
+    return " ".join(steps)
 
 
 class Ascending(Protocol):
@@ -184,10 +192,3 @@ def _total(values: Floats) -> float | None:
 
 def _heaviest(labels: Labels, rows: Ints, weights: Floats) -> str:
     return labels.values[int(np.bincount(labels.codes[rows], weights=weights).argmax())]
-
-
-def _code(gaps: pa.Table, row: int) -> Code:
-    file, line, function, stacktrace = (
-        gaps[name][row].as_py() for name in ("code_file", "code_line", "code_function", "stacktrace")
-    )
-    return Code(file=file, line=line, function=function, stacktrace=stacktrace)

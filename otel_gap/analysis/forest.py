@@ -8,13 +8,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from otel_gap import conventions
-from otel_gap.analysis.arrays import Bools, Ints, best_of_each, flagged, fold_upward, pick, top_ancestor
-from otel_gap.analysis.columns import Labels, detail, to_numpy, whole
+from otel_gap.analysis import instrumentations
+from otel_gap.analysis.arrays import (
+    Bools,
+    Ints,
+    best_of_each,
+    count_before,
+    flagged,
+    fold_upward,
+    group_rows,
+    pick,
+    top_ancestor,
+)
+from otel_gap.analysis.columns import Labels, detail, joint_key, to_numpy, whole
 from otel_gap.analysis.ids import first_rows
 from otel_gap.analysis.notices import Notice
-from otel_gap.span_names import FETCHES, normalize
+from otel_gap.analysis.operation_names import operation_names
 from otel_gap.span_table import Kind
 
+SERVICE_COLUMNS = ("service", "namespace", "environment")
 _PRESENT_NS = (14 * 10**17, 25 * 10**17)  # 2014 to 2049
 
 
@@ -30,7 +42,9 @@ class Forest:
         self.kind: Ints = to_numpy(self.table["kind"])
         self.service = self.labels("service")
         self.name = self.labels("name")
-        self.operation = self.name.mapped(normalize)
+        # Services of one name in two namespaces or environments have different numbers.
+        self.service_number, _ = group_rows(*(self.labels(name).codes for name in SERVICE_COLUMNS))
+        self.operation = operation_names(self.name, self.labels("route"))
         self._read_times()
         self._cut_cycles()
         self._correct_clocks()
@@ -57,7 +71,7 @@ class Forest:
             self.labels("scope").where(conventions.SCOPE.__eq__)
             | self.has_detail(conventions.CAUSE)
             | self.has_detail(conventions.STALL_KIND)
-            | (has_details & (self.kind <= Kind.INTERNAL) & self.named(*conventions.AGENT_SPANS))
+            | self.named(*conventions.AGENT_SPANS, among=has_details & (self.kind <= Kind.INTERNAL))
         )
         return ours
 
@@ -65,8 +79,31 @@ class Forest:
         found: Bools = self.kind == int(kind)
         return found
 
-    def named(self, *first_words: str) -> Bools:
-        return self.name.where(lambda name: name.partition(" ")[0] in first_words)
+    def named(self, *first_words: str, among: Bools) -> Bools:
+        return self.name.matching(f"^({'|'.join(first_words)})( |$)", among)
+
+    def same_service(self, rows: Ints, others: Ints) -> Bools:
+        """False where the other row is -1."""
+        same: Bools = self.service_number[rows] == pick(self.service_number, others, -1)
+        return same
+
+    @cached_property
+    def process(self) -> Labels:
+        """A key for each span's process, as far as the export tells processes apart."""
+        pid = self.table["pid"].combine_chunks().dictionary_encode()
+        return joint_key(*map(self.labels, (*SERVICE_COLUMNS, "instance")), Labels.of(pid))
+
+    @cached_property
+    def in_parents_service(self) -> Bools:
+        return self.same_service(np.arange(self.size), self.parent)
+
+    @cached_property
+    def instrumentation(self) -> Ints:
+        """Each messaging span's index into `instrumentations.KNOWN`, or -1."""
+        among = self.is_a(Kind.PRODUCER) | self.is_a(Kind.CONSUMER)
+        return instrumentations.recognise(
+            self.labels("scope"), self.labels("messaging_system"), self.name, among
+        )
 
     @cached_property
     def consumes_parent(self) -> Bools:
@@ -83,22 +120,54 @@ class Forest:
         opens, closes = self.start[self.parent], self.end[self.parent]
         overlaps = (self.start < closes) & (self.end > opens)
         is_instant_within: Bools = (self.start == self.end) & (self.start >= opens) & (self.end <= closes)
-        return (self.parent >= 0) & ~self.detached & ~self.from_agent & (overlaps | is_instant_within)
+        could_cover = (self.parent >= 0) & ~self.detached & ~self.from_agent & ~self.listens
+        return could_cover & (overlaps | is_instant_within)
+
+    @cached_property
+    def listens(self) -> Bools:
+        """ASGI's `receive` spans that wait for a disconnect while the work goes on."""
+        is_child = (self.parent >= 0) & ~self.from_agent
+        internal = is_child & (self.kind <= Kind.INTERNAL)
+        listens = self.name.matching(instrumentations.ASGI_RECEIVE, internal)
+        if len(rows := np.flatnonzero(listens)):
+            parent, start, end = self.parent[rows], self.start[rows], self.end[rows]
+            sends = self.name.matching(instrumentations.ASGI_SEND, internal)
+            reply_begins = np.full(self.size, np.iinfo(np.int64).max)
+            np.minimum.at(reply_begins, self.parent[sends], self.start[sends])
+            siblings = self.parent[is_child], self.start[is_child]
+            by_start = count_before(*siblings, parent, start, inclusive=True)
+            by_end = count_before(*siblings, parent, end, inclusive=False)
+            listens[rows] = (reply_begins[parent] < end) | (by_end > by_start)
+        return listens
+
+    @cached_property
+    def polls(self) -> Bools:
+        """The consumers' spans that wait for messages, and do no work on them."""
+        among = self.is_a(Kind.CONSUMER)
+        by_words = instrumentations.says_poll(self.name, self.labels("messaging_operation"), among)
+        return among & instrumentations.is_poll(self.instrumentation, by_words)
+
+    @cached_property
+    def streams(self) -> Bools:
+        """The streaming RPCs, which stay open for as long as their clients like."""
+        return self.name.matching(
+            instrumentations.STREAMING_RPC, self.duration >= instrumentations.MIN_STREAM_NS
+        )
+
+    @cached_property
+    def long_by_design(self) -> Bools:
+        return self.streams | self.polls | self.listens
 
     @cached_property
     def does_work(self) -> Bools:
         """The spans whose time should be explained by children, even if they have none."""
-        fetches = self.operation.where(FETCHES.search) | self.labels("messaging_operation").where(
-            FETCHES.search
-        )
-        return self.is_a(Kind.SERVER) | (self.is_a(Kind.CONSUMER) & ~fetches)
+        return self.is_a(Kind.SERVER) | (self.is_a(Kind.CONSUMER) & ~self.polls)
 
     @cached_property
     def is_entry(self) -> Bools:
         """Where work enters a service, also in exports that have no span kinds."""
         by_kind = self.is_a(Kind.SERVER) | self.is_a(Kind.CONSUMER)
-        first_in_service: Bools = pick(self.service.codes, self.parent, -1) != self.service.codes
-        return (by_kind | first_in_service) & self.ended & ~self.from_agent
+        return (by_kind | ~self.in_parents_service) & self.ended & ~self.from_agent
 
     def _link_parents(self) -> None:
         traces = whole(self.table["trace_id"]).dictionary_encode()

@@ -1,144 +1,139 @@
-"""Finds the stretches of a span that no child covers, and the handoffs between producers and consumers."""
+"""Finds the gaps in spans' own time. Each is made of pieces: one, or several if it is scattered."""
 
-from dataclasses import dataclass, fields
-from typing import Self
+from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from otel_gap.analysis.arrays import (
     Bools,
     Ints,
-    count_before,
-    expand_ranges,
+    best_of_each,
     flagged,
     group_rows,
-    leader_so_far,
     run_ends,
     run_starts,
     sort_by,
+    sum_by,
 )
-from otel_gap.analysis.columns import Labels, to_numpy, whole
+from otel_gap.analysis.coverage import POSITIONS, Coverage, Stretches
+from otel_gap.analysis.evidence import Evidence
 from otel_gap.analysis.forest import Forest
+from otel_gap.analysis.producers import Producers
+from otel_gap.conventions import SCATTERED_MIN_SHARE, Position
 from otel_gap.span_table import Kind
 
-# Bounds the work on a trace in which thousands of spans overlap thousands of gaps.
-MOST_OVERLAPS = 64
-
-LINK_SCHEMA = pa.schema(
-    [
-        ("trace_id", pa.string()),  # of the producer, as is the span id
-        ("span_id", pa.string()),
-        ("consumer_trace_id", pa.string()),
-        ("consumer_span_id", pa.string()),
-        ("name", pa.string()),
-        ("service", pa.string()),
-        ("start_ns", pa.int64()),
-    ]
-)
+_WAITED_SHARE = 0.9  # of a send's span, during which its parent must stand still
+_MIN_REPEATS_FOR_N_PLUS_ONE = 5
+_QUERY = r"(?i)^(select|insert|update|delete|get|post|put|http)\b|\b(query|db_query)$"
 
 
 @dataclass(frozen=True)
-class Stretches:
-    """Uncovered time, in order of owner and start. All but the times are rows of the forest."""
-
-    owner: Ints
-    start: Ints
-    end: Ints
-    after: Ints
-    before: Ints
+class Gaps:
+    pieces: Stretches  # in order of owner and start
+    of_piece: Ints  # each piece's gap
+    extent: Stretches  # each gap from its first piece to its last
+    duration: Ints  # the sum of its pieces
+    awaited_until: Ints  # for each span, its end; or sooner, where its parent went on just before the ack
 
     def __len__(self) -> int:
-        return len(self.owner)
-
-    @property
-    def duration(self) -> Ints:
-        return self.end - self.start
-
-    def take(self, rows: Ints | Bools) -> Self:
-        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
-
-    def merged(self, other: Self) -> Self:
-        both = type(self)(
-            *(np.concatenate([getattr(self, f.name), getattr(other, f.name)]) for f in fields(self))
-        )
-        return both.take(sort_by(both.owner, both.start))
-
-    def overlaps(self, owner: Ints, start: Ints, end: Ints) -> tuple[Ints, Ints, Ints, Ints]:
-        """Where intervals meet their owners' stretches: interval, stretch, and the shared start and end."""
-        first = count_before(self.owner, self.end, owner, start, inclusive=True)
-        stop = count_before(self.owner, self.start, owner, end, inclusive=False)
-        interval, stretch = expand_ranges(first, stop, MOST_OVERLAPS)
-        return (
-            interval,
-            stretch,
-            np.maximum(start[interval], self.start[stretch]),
-            np.minimum(end[interval], self.end[stretch]),
-        )
+        return len(self.duration)
 
 
-def find_stretches(forest: Forest, min_ns: int, with_evidence: Bools) -> Stretches:
-    """Also the whole of each childless span that is `with_evidence`."""
-    long_enough = forest.duration >= min_ns
-    children = np.flatnonzero(forest.covers & long_enough[forest.parent])
-    parent = forest.parent[children]
-    start = np.maximum(forest.start[children], forest.start[parent])
-    end = np.minimum(forest.end[children], forest.end[parent])
-    order = sort_by(parent, start, end, forest.name.codes[children])
-    children, parent, start, end = children[order], parent[order], start[order], end[order]
+@dataclass(frozen=True)
+class Repeats:
+    """For each scattered gap, the child that occurs most in its span."""
 
-    leader = leader_so_far(parent, end)
-    first, last = run_starts(parent), run_ends(parent)
-    previous = np.roll(leader, 1)
-    childless = np.flatnonzero(
-        long_enough & ~flagged(forest.size, parent) & ~forest.from_agent & (forest.does_work | with_evidence)
+    child: Ints  # one of them; -1 in other gaps
+    count: Ints
+    n_plus_one: Bools  # they are calls, made one after another
+
+
+def find_gaps(
+    forest: Forest, coverage: Coverage, evidence: Evidence, producers: Producers, min_ns: int
+) -> Gaps:
+    uncovered = coverage.uncovered
+    is_leaf = coverage.childless & ~forest.from_agent & (forest.duration >= min_ns)
+    is_whole = is_leaf & (forest.does_work | evidence.fills_span(min_ns))
+    whole = np.flatnonzero(is_whole)
+    waits_seen = evidence.waits_inside(is_leaf & ~is_whole, min_ns)
+    unexplained_leaf = is_leaf & ~is_whole & ~flagged(forest.size, waits_seen.owner)
+    acks, parent_goes_on = _waits_for_ack(
+        forest, coverage, unexplained_leaf & producers.is_kafka & producers.ends_on_ack, min_ns
     )
-    none = np.full(len(childless), -1)
-    found = Stretches(
-        # Before each child, after each last child, and in place of any.
-        owner=np.concatenate([parent, parent[last], childless]),
-        start=np.concatenate(
-            [np.where(first, forest.start[parent], end[previous]), end[leader[last]], forest.start[childless]]
-        ),
-        end=np.concatenate([start, forest.end[parent[last]], forest.end[childless]]),
-        after=np.concatenate([np.where(first, -1, children[previous]), children[leader[last]], none]),
-        before=np.concatenate([children, np.full(last.sum(), -1), none]),
+    awaited_until = forest.end.copy()
+    awaited_until[acks.owner] = np.minimum(acks.end, parent_goes_on)
+    pieces = uncovered.take(uncovered.duration >= min_ns).joined(
+        Stretches.at(Position.WHOLE, whole, forest.start[whole], forest.end[whole]),
+        _scattered(forest, uncovered, min_ns),
+        waits_seen,
+        acks,
+        evidence.waits_after_send(min_ns),
     )
-    found = found.take(found.duration >= min_ns)
-    return found.take(sort_by(found.owner, found.start))
+    pieces = pieces.take(sort_by(pieces.owner, pieces.start))
+
+    is_scattered = pieces.is_at(Position.SCATTERED)
+    of_piece, member = group_rows(pieces.owner, np.where(is_scattered, -1, np.arange(len(pieces))))
+    one = pieces.take(member)
+    np.minimum.at(one.start, of_piece, pieces.start)
+    np.maximum.at(one.end, of_piece, pieces.end)
+    one.after[is_scattered[member]] = one.before[is_scattered[member]] = -1
+    return Gaps(pieces, of_piece, one, sum_by(of_piece, pieces.duration, len(member)), awaited_until)
 
 
-def consumer_links(spans: pa.Table) -> pa.Table:
-    """One row for each link of a consumer. It belongs with the producer's trace, which may be another."""
-    if spans["links"].null_count == len(spans):
-        return LINK_SCHEMA.empty_table()
-    consumers = spans.filter(pc.and_(pc.equal(spans["kind"], int(Kind.CONSUMER)), spans["links"].is_valid()))
-    links = whole(consumers["links"])
-    targets = links.flatten()
-    rows = consumers.take(pc.list_parent_indices(links))
-    return _as_links(targets.field("trace_id"), targets.field("span_id"), rows).drop_null()
+def _scattered(forest: Forest, uncovered: Stretches, min_ns: int) -> Stretches:
+    short = np.where(uncovered.duration < min_ns, uncovered.duration, 0)
+    total = sum_by(uncovered.owner, short, forest.size)
+    adds_up = (total >= min_ns) & (total >= forest.duration * SCATTERED_MIN_SHARE)
+    pieces = uncovered.take(np.flatnonzero((short > 0) & adds_up[uncovered.owner]))
+    return replace(pieces, position=np.full(len(pieces), POSITIONS.index(Position.SCATTERED), np.int8))
 
 
-def _as_links(trace_ids: pa.Array, span_ids: pa.Array, consumers: pa.Table) -> pa.Table:
-    own = [consumers[column] for column in ("trace_id", "span_id", "name", "service", "start_ns")]
-    return pa.table([trace_ids, span_ids, *own], names=LINK_SCHEMA.names).cast(LINK_SCHEMA)
-
-
-def find_handoffs(forest: Forest, links: pa.Table, min_ns: int) -> tuple[Stretches, pa.Table]:
-    """The waits after producers, and for each its consumer, as a row of `LINK_SCHEMA`."""
-    children = forest.table.take(np.flatnonzero(forest.consumes_parent))
-    links = pa.concat_tables([links, _as_links(children["trace_id"], children["parent_id"], children)])
-    producer: Ints = np.empty(0, dtype=np.int64)
-    if len(links):
-        producer = forest.rows_of(whole(links["trace_id"]), whole(links["span_id"]))
-        # A consumer can be both child and link, or be sent twice.
-        _, once = group_rows(
-            producer, Labels.of(links["consumer_trace_id"]).codes, Labels.of(links["consumer_span_id"]).codes
-        )
-        links, producer = links.take(once[producer[once] >= 0]), producer[once][producer[once] >= 0]
-    found = Stretches(
-        producer, forest.end[producer], to_numpy(links["start_ns"]), producer, np.full(len(producer), -1)
+def _waits_for_ack(
+    forest: Forest, coverage: Coverage, lasts_until_ack: Bools, min_ns: int
+) -> tuple[Stretches, Ints]:
+    """The sends whose parents did nothing else until the ack had all but come, and when each went on."""
+    place = np.flatnonzero(lasts_until_ack[coverage.child])
+    child, parent, start, end = (
+        each[place] for each in (coverage.child, coverage.parent, coverage.start, coverage.end)
     )
-    waited = (forest.kind[producer] == Kind.PRODUCER) & forest.ended[producer] & (found.duration >= min_ns)
-    return found.take(waited), links.filter(waited)
+    next_start = np.roll(coverage.start, -1)[place]
+    goes_on = np.where(run_ends(coverage.parent)[place], forest.end[parent], next_start)
+    # Of the sends of one batch, which begin in the same instant, the last stands for all.
+    began_with_other_work = (
+        ~run_starts(coverage.parent, coverage.start)[place] & ~lasts_until_ack[coverage.child[place - 1]]
+    )
+    waited = (
+        (goes_on - forest.start[child] >= forest.duration[child] * _WAITED_SHARE)
+        & (end - start >= min_ns)
+        & ~began_with_other_work
+    )
+    return Stretches.at(Position.INSIDE, child[waited], start[waited], end[waited]), goes_on[waited]
+
+
+def find_repeats(forest: Forest, coverage: Coverage, gaps: Gaps) -> Repeats:
+    scattered = np.flatnonzero(gaps.extent.is_at(Position.SCATTERED))
+    place = np.flatnonzero(flagged(forest.size, gaps.extent.owner[scattered])[coverage.parent])
+    child, parent = coverage.child[place], coverage.parent[place]
+    group, member = group_rows(parent, forest.operation.codes[child])
+    count = np.bincount(group, minlength=len(member))
+    most = best_of_each(parent[member], count, -forest.operation.codes[child[member]])
+
+    is_call = (
+        forest.is_a(Kind.CLIENT)
+        | ((forest.labels("peer_system").codes >= 0) & ~forest.is_a(Kind.PRODUCER))
+        | ~forest.in_parents_service
+        | forest.name.matching(_QUERY, flagged(forest.size, child))
+    )
+    in_turn = np.bincount(group[is_call[child] & ~coverage.runs_beside[place]], minlength=len(member))
+    repeats = Repeats(np.full(len(gaps), -1), np.zeros(len(gaps), np.int64), np.zeros(len(gaps), bool))
+    repeats.child[scattered], repeats.count[scattered] = child[member[most]], count[most]
+    repeats.n_plus_one[scattered] = ((in_turn >= _MIN_REPEATS_FOR_N_PLUS_ONE) & (2 * in_turn >= count))[most]
+    return repeats
+
+
+def longest_short_stretch(forest: Forest, coverage: Coverage, selected: Bools, min_ns: int) -> int:
+    """The longest that would be a gap if the minimum were lower; 0 if there is none."""
+    uncovered = coverage.uncovered
+    leaves = selected & coverage.childless & forest.does_work & ~forest.from_agent
+    lengths = np.concatenate([uncovered.duration[selected[uncovered.owner]], forest.duration[leaves]])
+    return int(lengths.max(initial=0, where=lengths < min_ns))

@@ -1,4 +1,4 @@
-"""What gaps cost the requests above them: the time on each one's path, and the time a cure would save."""
+"""How much sooner the requests above a gap would end without it."""
 
 import numpy as np
 
@@ -12,33 +12,20 @@ from otel_gap.analysis.arrays import (
     sort_by,
     sum_by,
 )
-from otel_gap.analysis.critical_path import Windows
 from otel_gap.analysis.forest import Forest
-from otel_gap.analysis.gaps import Stretches
+from otel_gap.analysis.gaps import Gaps
 
-DEEPEST = 256  # these walks go level by level
-
-
-def hidden_time(forest: Forest, stretches: Stretches, in_parent: Windows) -> Ints:
-    """For each span, the time in gaps on its own critical path, its descendants' included."""
-    hidden = np.zeros(forest.size, dtype=np.int64)
-    span, start, end = stretches.owner, stretches.start, stretches.end
-    while len(span):
-        np.add.at(hidden, span, end - start)
-        start, end = np.maximum(start, in_parent.start[span]), np.minimum(end, in_parent.end[span])
-        critical = end > start
-        span, start, end = forest.parent[span[critical]], start[critical], end[critical]
-    return hidden
+MAX_DEPTH = 256  # the walk goes level by level
 
 
 class _Clusters:
     """Runs of overlapping siblings. Their parent goes on only when the last of a run has ended."""
 
-    def __init__(self, forest: Forest, wanted: Bools) -> None:
+    def __init__(self, forest: Forest, awaited_until: Ints, wanted: Bools) -> None:
         children = np.flatnonzero(forest.covers & wanted)
         children = children[sort_by(forest.parent[children], forest.start[children])]
         parent, start = forest.parent[children], forest.start[children]
-        end = np.minimum(forest.end[children], forest.end[parent])
+        end = np.minimum(awaited_until[children], forest.end[parent])
         opens = run_starts(parent) | (start >= np.roll(end[leader_so_far(parent, end)], 1))
         order = sort_by(np.cumsum(opens), -end)
 
@@ -48,7 +35,7 @@ class _Clusters:
         self.start = np.maximum(start, forest.start[parent])[self.first]
         self.place = np.full(forest.size, -1)
         self.place[self.span] = np.arange(len(order))
-        self._unclipped_end = forest.end[self.span]
+        self._unclipped_end = awaited_until[self.span]
 
     def pass_up(self, site: Ints, span: Ints, saved: Ints) -> tuple[Ints, Ints, Ints]:
         """For each site and cluster: the site, a span of the cluster, and how much sooner it would end."""
@@ -69,22 +56,24 @@ class _Clusters:
 
 
 def savings(
-    forest: Forest, stretches: Stretches, site: Ints, depth: Ints, wanted: Bools
+    forest: Forest, gaps: Gaps, rows: Ints, site: Ints, depth: Ints, wanted: Bools
 ) -> tuple[Ints, Ints, Ints]:
     """Site, entry span, and how much shorter that span would be without the site's gaps.
 
-    `site` and `depth` are those of each stretch. The spans above one, and their siblings, must be `wanted`.
+    `site` and `depth` are those of the gaps' `rows`.
+    The spans above one, and their siblings, must be `wanted`.
     """
-    clusters = _Clusters(forest, wanted)
+    clusters = _Clusters(forest, gaps.awaited_until, wanted)
+    owner, duration = gaps.extent.owner[rows], gaps.duration[rows]
     empty: Ints = np.empty(0, dtype=np.int64)
     sites, spans, saved = empty, empty, empty
     found = [(sites, spans, saved)]
     for level in range(int(depth.max(initial=-1)), -1, -1):
         here = depth == level
         sites = np.concatenate([sites, site[here]])
-        spans = np.concatenate([spans, stretches.owner[here]])
+        spans = np.concatenate([spans, owner[here]])
         group, member = group_rows(sites, spans)
-        saved = sum_by(group, np.concatenate([saved, stretches.duration[here]]), len(member))
+        saved = sum_by(group, np.concatenate([saved, duration[here]]), len(member))
         sites, spans = sites[member], spans[member]
 
         counts = forest.is_entry[spans] & (saved > 0)

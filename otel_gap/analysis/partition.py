@@ -1,142 +1,167 @@
-"""Analyses one table of whole traces. Tables of different traces need not meet until `summarize`."""
+"""The first stage: all that can be learnt from one table of whole traces. Such tables need not meet."""
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from otel_gap import conventions
-from otel_gap.analysis.arrays import Bools, Ints, depths, group_rows, members, pick, with_ancestors
-from otel_gap.analysis.causes import judge
-from otel_gap.analysis.columns import Labels, to_numpy
+from otel_gap.analysis import gap_table
+from otel_gap.analysis.arrays import Bools, Ints, best_of_each, depths, group_rows, pick, with_ancestors
+from otel_gap.analysis.breakdown import GapLabels, time_by_label
+from otel_gap.analysis.causes import find_causes
+from otel_gap.analysis.cliffs import timeline_of
+from otel_gap.analysis.columns import Labels, joined, joint_key, to_numpy
+from otel_gap.analysis.coverage import Coverage
 from otel_gap.analysis.critical_path import critical_in_parent, critical_in_trace
-from otel_gap.analysis.evidence import Evidence
-from otel_gap.analysis.findings import site_codes
-from otel_gap.analysis.forest import Forest
-from otel_gap.analysis.gap_table import handoff_table, uncovered_table
-from otel_gap.analysis.gaps import consumer_links, find_handoffs, find_stretches
-from otel_gap.analysis.impact import DEEPEST, hidden_time, savings
+from otel_gap.analysis.evidence import Evidence, agent_evidence
+from otel_gap.analysis.forest import SERVICE_COLUMNS, Forest
+from otel_gap.analysis.gaps import Gaps, find_gaps, find_repeats, longest_short_stretch
+from otel_gap.analysis.handoffs import consumer_links, find_handoffs
+from otel_gap.analysis.impact import MAX_DEPTH, savings
 from otel_gap.analysis.notices import Notice
-from otel_gap.analysis.pauses import Process
+from otel_gap.analysis.pauses import activity_of, may_be_event_loop
+from otel_gap.analysis.producers import Producers
+from otel_gap.analysis.queue_time import find_queued
 from otel_gap.analysis.selection import Selection
+from otel_gap.analysis.traits import count_calls
+
+_GAPS_IN_PART = 2**32  # more than one table can hold
+
+
+@dataclass(frozen=True, kw_only=True)
+class Totals:
+    """The counts of one partition."""
+
+    spans: int
+    traces: int
+    selected_spans: int  # those that pass the selection's names and times
+    longest_short_ns: int  # the longest stretch that would be a gap under a lower minimum
+    notices: Counter[Notice]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Part:
-    span_count: int
-    trace_count: int
-    selected_count: int  # the spans that pass the selection's names and times
-    ignored_count: int
-    notices: Counter[Notice]
-    gaps: pa.Table
-    entries: pa.Table  # service, span, start_ns, duration_ns, hidden_ns and selected, of each entry span
-    savings: pa.Table  # without the finding of row `gap`, row `entry` would be `saved_ns` shorter
-    calls: pa.Table  # the `count` of spans by operation, caller, instance, version, broker and partition
-    activity: dict[Process, Ints]  # when each process began a span, by its own clock
+    """What one partition hands to the later stages."""
+
+    totals: Totals
+    ignored: Counter[str | None]  # the gaps that each rule of `ignore` matched; under None, any rule
+    gaps: pa.Table  # see `gap_table.SCHEMA`
+    entries: pa.Table  # each entry span's endpoint, as a key and by its columns, and its times
+    times: pa.Table  # see `breakdown.time_by_label`
+    savings: pa.Table  # without the gaps of `site`, a call of `endpoint` would be `saved_ns` shorter
+    calls: pa.Table  # see `traits.count_calls`
+    activity: pa.Table  # see `pauses.activity_of`
+    timeline: pa.Table  # see `cliffs.timeline_of`
     reports: pa.Table  # the agent's `stall` and `deliver` spans
+
+    def output(self, number: int) -> dict[str, Any]:
+        """As a stage's output. Each part of an export has its own number."""
+        tables = {name: value for name, value in vars(self).items() if isinstance(value, pa.Table)}
+        for name, table in tables.items():
+            if "gap" in table.column_names:
+                gap = to_numpy(table["gap"])
+                numbered = np.where(gap < 0, -1, gap + number * _GAPS_IN_PART)
+                tables[name] = gap_table.with_columns(table, gap=pa.array(numbered))
+        operations = pc.unique(self.gaps["operation"].cast(pa.string())).to_pylist()
+        return tables | {"totals": [self.totals], "ignored": [self.ignored], "gap_operations": operations}
 
 
 def analyze_partition(spans: pa.Table, selection: Selection, links: pa.Table | None = None) -> Part:
     """`links` are the `consumer_links` that point into these traces; by default, those of `spans` alone."""
-    forest = Forest(spans)
     min_ns = max(selection.min_gap_ns, 1)
-    evidence = Evidence(forest)
-    stretches = find_stretches(forest, min_ns, evidence.telling_owners(min_ns))
-    stretches = stretches.merged(evidence.waits_after_send(min_ns))
-    testimony = evidence.testify(stretches)
+    forest = Forest(spans)
+    coverage, producers = Coverage(forest), Producers(forest, min_ns)
+    evidence = Evidence(forest, agent_evidence(forest))
+    gaps = find_gaps(forest, coverage, evidence, producers, min_ns)
+    causes = find_causes(forest, gaps, evidence, producers)
+
     # Only the spans above a gap, and their siblings, bear on what it costs.
-    above_gap = with_ancestors(forest.parent, stretches.owner)
+    above_gap = with_ancestors(forest.parent, gaps.extent.owner)
     wanted = pick(above_gap, forest.parent, True)
-    in_parent = critical_in_parent(forest, wanted)
-    uncovered = uncovered_table(
-        forest,
-        stretches,
-        testimony,
-        judge(forest, stretches, testimony),
-        critical_in_trace(forest, in_parent, wanted),
+    in_parent = critical_in_parent(forest, coverage)
+    critical = critical_in_trace(forest, in_parent, wanted)
+    in_spans = gap_table.gap_rows(
+        forest, gaps, causes, find_repeats(forest, coverage, gaps), evidence, critical
     )
     handoffs = find_handoffs(forest, consumer_links(forest.table) if links is None else links, min_ns)
-    gaps = pa.concat_tables([uncovered, handoff_table(forest, *handoffs)], promote_options="default")
-    asked, ignored = _select(gaps, selection)
-    kept = asked & ~ignored
-    gaps, stretches = gaps.filter(kept), stretches.take(kept[: len(stretches)])
-
-    depth = depths(np.where(above_gap, forest.parent, -1))[stretches.owner]
-    forest.notices[Notice.TOO_DEEP] = int((depth > DEEPEST).sum())
-    within_reach = np.flatnonzero((depth <= DEEPEST) & (stretches.start < forest.end[stretches.owner]))
-    stretches = stretches.take(within_reach)
-    site, gap_of_site = site_codes(gaps)
-    saving_site, saving_span, saved = savings(
-        forest, stretches, site[within_reach], depth[within_reach], wanted
+    outside = (
+        gap_table.handoff_rows(forest, *handoffs),
+        gap_table.queued_rows(forest, find_queued(forest, min_ns)),
     )
+    table = gap_table.with_keys(joined([in_spans, *outside]))
+    kept, ignored = selection.keeps(table)
+
+    depth = depths(np.where(above_gap, forest.parent, -1))[gaps.extent.owner]
+    hidden = kept[: len(gaps)] & to_numpy(in_spans["by_design"].is_null())
+    forest.notices[Notice.TOO_DEEP] = int((hidden & (depth > MAX_DEPTH)).sum())
+    hidden &= (depth <= MAX_DEPTH) & (gaps.extent.start < forest.end[gaps.extent.owner])
+    labels = GapLabels(Labels.of(in_spans["cause"]), hidden, may_be_event_loop(in_spans))
 
     in_time = selection.times(forest.start, forest.end)
-    selected = in_time & selection.names(forest.service, forest.name)
-    is_entry = forest.is_entry & in_time
-    entries, counts = np.flatnonzero(is_entry), is_entry[saving_span]
-    is_report = forest.from_agent & forest.named(conventions.STALL_SPAN, conventions.DELIVER_SPAN)
+    selected = in_time & selection.names(forest.service, forest.name, forest.operation)
+    entries = np.flatnonzero(forest.is_entry & in_time)
+    endpoint = _endpoint_keys(forest, entries)
+    is_report = forest.named(conventions.STALL_SPAN, conventions.DELIVER_SPAN, among=forest.from_agent)
     return Part(
-        span_count=forest.size,
-        trace_count=len(forest.trace_ids),
-        selected_count=int(selected.sum()),
-        ignored_count=int((asked & ignored).sum()),
-        notices=forest.notices,
-        gaps=gaps,
+        totals=Totals(
+            spans=forest.size,
+            traces=len(forest.trace_ids),
+            selected_spans=int(selected.sum()),
+            longest_short_ns=longest_short_stretch(forest, coverage, selected, min_ns),
+            notices=forest.notices,
+        ),
+        ignored=ignored,
+        gaps=table.filter(kept),
         entries=pa.table(
             {
-                "service": forest.service.at(entries).to_arrow(),
+                "endpoint": endpoint.at(entries).to_arrow(),
+                **{name: forest.labels(name).at(entries).to_arrow() for name in SERVICE_COLUMNS},
                 "span": forest.operation.at(entries).to_arrow(),
                 "start_ns": forest.start[entries],
                 "duration_ns": forest.duration[entries],
-                "hidden_ns": hidden_time(forest, stretches, in_parent)[entries],
                 "selected": selected[entries],
+                "long_by_design": forest.long_by_design[entries],
             }
         ),
-        savings=pa.table(
-            {
-                "gap": gap_of_site[saving_site[counts]],
-                "entry": np.searchsorted(entries, saving_span[counts]),
-                "saved_ns": saved[counts],
-            }
+        times=time_by_label(forest, coverage, in_parent, gaps, labels, endpoint),
+        savings=_savings(
+            forest, gaps, Labels.of(table["site"]), np.flatnonzero(hidden), depth, wanted, endpoint
         ),
-        calls=_count_calls(forest, in_time),
-        activity=_activity(forest),
+        calls=count_calls(forest, in_time),
+        activity=activity_of(forest),
+        timeline=timeline_of(forest.trace[entries], forest.start[entries]),
         reports=forest.table.take(np.flatnonzero(is_report & in_time & selection.names(forest.service))),
     )
 
 
-def _select(gaps: pa.Table, selection: Selection) -> tuple[Bools, Bools]:
-    """The gaps that were asked for, and those to ignore."""
-    labels = {name: Labels.of(gaps[name]) for name in ("service", "span", "after", "before", "peer", "cause")}
-    start = to_numpy(gaps["start_ns"])
-    in_time = selection.times(start, start + to_numpy(gaps["duration_ns"]))
-    return in_time & selection.names(labels["service"], labels["span"]), selection.ignores(labels)
+def _endpoint_keys(forest: Forest, entries: Ints) -> Labels:
+    """Null for any other span."""
+    parts = (*map(forest.labels, SERVICE_COLUMNS), forest.operation)
+    keys, codes = joint_key(*(part.at(entries) for part in parts)), np.full(forest.size, -1, dtype=np.int32)
+    codes[entries] = keys.codes
+    return Labels(codes, keys.texts)
 
 
-def _count_calls(forest: Forest, counted: Bools) -> pa.Table:
-    own = {"service": forest.service, "span": forest.operation}
-    own |= {name: forest.labels(name) for name in ("instance", "version", "broker", "partition")}
-    kind_of_span, one_span = group_rows(*(labels.codes for labels in own.values()))
-    site, _ = group_rows(forest.service.codes[one_span], forest.operation.codes[one_span])
-    caller = np.where(forest.parent >= 0, site[kind_of_span[forest.parent]], -1)
-    group, member = group_rows(kind_of_span, caller)
+def _savings(
+    forest: Forest, gaps: Gaps, site: Labels, rows: Ints, depth: Ints, wanted: Bools, endpoint: Labels
+) -> pa.Table:
+    """The gaps of one site in one trace go together, and `gap` is the longest of them."""
+    owner, duration = gaps.extent.owner[rows], gaps.duration[rows]
+    together, _ = group_rows(site.codes[rows], forest.trace[owner])
+    longest = rows[best_of_each(together, duration, -gaps.extent.start[rows])]
+    together, span, saved = savings(forest, gaps, rows, together, depth[rows], wanted)
+    counts = endpoint.codes[span] >= 0
+    gap, span = longest[together[counts]], span[counts]
     return pa.table(
         {
-            **{name: labels.at(member).to_arrow() for name, labels in own.items()},
-            "caller_service": forest.service.at(forest.parent[member]).to_arrow(),
-            "caller_span": forest.operation.at(forest.parent[member]).to_arrow(),
-            "count": np.bincount(group[counted], minlength=len(member)),
+            "endpoint": endpoint.at(span).to_arrow(),
+            "duration_ns": forest.duration[span],
+            "site": site.at(gap).to_arrow(),
+            "gap": gap,
+            "saved_ns": saved[counts],
         }
     )
-
-
-def _activity(forest: Forest) -> dict[Process, Ints]:
-    service, instance = forest.service, forest.labels("instance")
-    process, member = group_rows(service.codes, instance.codes)
-    own_clock, is_work = forest.start - forest.shift, ~forest.from_agent
-    narrow = process.astype(np.min_scalar_type(len(member)))  # sorts in linear time
-    return {
-        (service[row], instance[row]): own_clock[rows[is_work[rows]]]
-        for row, rows in zip(member, members(narrow, len(member)), strict=True)
-    }

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from otel_gap.analysis.arrays import NS_PER_MS, depths
+from otel_gap.analysis.coverage import Coverage
 from otel_gap.analysis.critical_path import critical_in_parent, critical_in_trace
 from otel_gap.analysis.forest import Forest
 
@@ -16,7 +17,7 @@ def resolve_spans(spans: pa.Table) -> pa.Table:
     """
     forest = Forest(spans)
     everything = np.ones(forest.size, dtype=bool)
-    critical = critical_in_trace(forest, critical_in_parent(forest, everything), everything)
+    critical = critical_in_trace(forest, critical_in_parent(forest, Coverage(forest)), everything)
     off_path = critical.end <= critical.start
     columns = dict(zip(forest.table.column_names, forest.table.columns, strict=True))
     return pa.table(
@@ -27,7 +28,7 @@ def resolve_spans(spans: pa.Table) -> pa.Table:
             "duration_ms": pa.array(forest.duration / NS_PER_MS, mask=~forest.ended),
             "clock_shift_ns": forest.shift,
             "depth": depths(forest.parent),
-            "detached": forest.detached,
+            "detached": forest.detached | forest.listens,
             "from_agent": forest.from_agent,
             "critical_start_ns": pa.array(critical.start, mask=off_path),
             "critical_end_ns": pa.array(critical.end, mask=off_path),

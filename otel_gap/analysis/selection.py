@@ -1,16 +1,27 @@
 """Which gaps the user asked about."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
 from otel_gap.analysis.arrays import Bools, Ints
-from otel_gap.analysis.columns import Labels
+from otel_gap.analysis.columns import Labels, to_numpy
 from otel_gap.span_names import normalize
 
-_IGNORABLE = ("service", "span", "after", "before", "peer", "cause")
+# The fields of `ignore`, and the gap table's columns that each is matched against.
+_IGNORABLE = {
+    "span": ("span", "operation"),
+    **{name: (name, f"{name}_operation") for name in ("after", "before", "within")},
+    **{
+        name: (name,)
+        for name in ("service", "namespace", "environment", "peer", "position", "cause", "detail")
+    },
+}
 
 
 def matches(text: str, patterns: Sequence[str]) -> bool:
@@ -32,12 +43,13 @@ class Selection:
     until_ns: int | None = None
     ignore: Sequence[str] = ()
 
-    def names(self, service: Labels, span: Labels | None = None) -> Bools:
+    def names(self, service: Labels, *span_names: Labels) -> Bools:
+        """A span passes under any of its names."""
         kept = np.ones(len(service.codes), dtype=bool)
         if self.services:
-            kept &= service.where(lambda text: matches(text, self.services))
-        if self.spans and span:
-            kept &= span.where(lambda text: matches(text, self.spans))
+            kept &= service.where(partial(matches, patterns=self.services))
+        if self.spans and span_names:
+            kept &= np.any([name.where(partial(matches, patterns=self.spans)) for name in span_names], axis=0)
         return kept
 
     def times(self, start: Ints, end: Ints) -> Bools:
@@ -48,14 +60,18 @@ class Selection:
             kept &= start < self.until_ns
         return kept
 
-    def ignores(self, gaps: Mapping[str, Labels]) -> Bools:
-        ignored = np.zeros(len(gaps["span"].codes), dtype=bool)
-        patterns: dict[str, list[str]] = {}
+    def keeps(self, gaps: pa.Table) -> tuple[Bools, Counter[str | None]]:
+        """The gaps that were asked for and not ignored, and `Part.ignored`."""
+        asked = self.times(to_numpy(gaps["start_ns"]), to_numpy(gaps["end_ns"]))
+        asked &= self.names(*(Labels.of(gaps[name]) for name in ("service", "span", "operation")))
+        kept, ignored = asked.copy(), Counter[str | None]()
         for rule in self.ignore:
             field, equals, pattern = rule.partition("=")
             if not (equals and field in _IGNORABLE):
                 field, pattern = "span", rule
-            patterns.setdefault(field, []).append(pattern)
-        for field, globs in patterns.items():
-            ignored |= gaps[field].where(lambda text, globs=globs: matches(text, globs))  # type: ignore[misc]
-        return ignored
+            for column in _IGNORABLE[field]:
+                matched = asked & Labels.of(gaps[column]).where(partial(matches, patterns=[pattern]))
+                ignored[rule] += int(matched.sum())
+                kept &= ~matched
+        ignored[None] = int((asked & ~kept).sum())
+        return kept, ignored

@@ -1,46 +1,89 @@
 """What sets the calls with a gap apart from the same site's healthy calls."""
 
 from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 from math import exp, lgamma
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from otel_gap.analysis.arrays import Ints
-from otel_gap.analysis.columns import Labels, to_numpy
+from otel_gap.analysis.arrays import Bools, Ints, group_rows
+from otel_gap.analysis.columns import Labels, as_text, to_numpy
 from otel_gap.analysis.findings import Finding, Trait
+from otel_gap.analysis.forest import SERVICE_COLUMNS, Forest
 from otel_gap.conventions import Cause, Position
 
 _DIMENSIONS = ("instance", "version", "broker", "partition")
-_LEAST_GAP_SHARE = 0.6
-_LEAST_LEAD = 0.3  # over the share of healthy calls
-_MOST_CHANCE = 0.01
+_CALLER = tuple(f"caller_{name}" for name in (*SERVICE_COLUMNS, "span"))
+_MIN_GAP_SHARE = 0.6
+_MIN_LEAD = 0.3  # over the share of healthy calls
+_MAX_CHANCE = 0.01
+
+_Key = tuple[str | None, ...]
+
+
+def count_calls(forest: Forest, counted: Bools) -> pa.Table:
+    """The `count` of spans by operation, caller and each dimension."""
+    site = {name: forest.labels(name) for name in SERVICE_COLUMNS} | {"span": forest.operation}
+    own = site | {name: forest.labels(name) for name in _DIMENSIONS}
+    kind_of_span, one_span = group_rows(*(labels.codes for labels in own.values()))
+    site_of_kind, _ = group_rows(forest.service_number[one_span], forest.operation.codes[one_span])
+    caller = np.where(forest.parent >= 0, site_of_kind[kind_of_span[forest.parent]], -1)
+    group, member = group_rows(kind_of_span, caller)
+    return pa.table(
+        {
+            **{name: labels.at(member).to_arrow() for name, labels in own.items()},
+            **{
+                f"caller_{name}": labels.at(forest.parent[member]).to_arrow() for name, labels in site.items()
+            },
+            "count": np.bincount(group[counted], minlength=len(member)),
+        }
+    )
+
+
+def sum_calls(calls: pa.Table, operations: Collection[str]) -> pa.Table:
+    """The calls of these operations and those that they make, each kind in one row."""
+    wanted = pa.array(list(set(operations)), pa.string())
+    calls = as_text(
+        calls.filter(pc.or_(pc.is_in(calls["span"], wanted), pc.is_in(calls["caller_span"], wanted)))
+    )
+    summed = calls.group_by([name for name in calls.column_names if name != "count"]).aggregate(
+        [("count", "sum")]
+    )
+    return summed.rename_columns({"count_sum": "count"})
+
+
+def _site(finding: Finding) -> _Key:
+    return finding.service, finding.namespace, finding.environment, finding.span
 
 
 class Calls:
     """How often each operation ran, in all and under each caller, by the values of each dimension."""
 
-    def __init__(self, table: pa.Table) -> None:
-        keys = ("caller_service", "caller_span", "service", "span", *_DIMENSIONS)
-        self._rows: dict[tuple[str, ...], Counter[tuple[str | None, ...]]] = defaultdict(Counter)
-        for caller_service, caller, service, span, *values, count in zip(
-            *(Labels.of(table[key]).to_list() for key in keys), to_numpy(table["count"]).tolist(), strict=True
-        ):
-            self._rows[service, span][tuple(values)] += count
-            self._rows[caller_service, caller, service, span][tuple(values)] += count
-        self._to_peer: Counter[tuple[str, ...]] = Counter()
-        for key, counts in self._rows.items():
-            if len(key) == 4:
-                self._to_peer[key[:3]] += counts.total()
+    def __init__(self, tables: Iterable[pa.Table]) -> None:
+        self._rows: dict[_Key, Counter[_Key]] = defaultdict(Counter)
+        self._to_peer: Counter[_Key] = Counter()
+        for table in tables:
+            groups = (_CALLER, (*SERVICE_COLUMNS, "span"), _DIMENSIONS)
+            columns = [
+                zip(*(Labels.of(table[name]).to_list() for name in names), strict=True) for names in groups
+            ]
+            for caller, site, values, count in zip(*columns, to_numpy(table["count"]).tolist(), strict=True):
+                self._rows[site][values] += count
+                self._rows[*caller, site[0], site[-1]][values] += count
+                self._to_peer[*caller, site[0]] += count
 
     def at_site(self, finding: Finding) -> int:
         """Client spans are often all named alike, so for `transit` only the calls to its peer count."""
-        if finding.cause == Cause.TRANSIT:
-            return self._to_peer[finding.service, finding.span, finding.peer or ""]
-        return self._rows[finding.service, finding.span].total()
+        calls = self._rows[_site(finding)].total()
+        if finding.cause != Cause.TRANSIT:
+            return calls
+        to_peer = self._to_peer[*_site(finding), finding.peer]
+        # One scattered gap holds all the calls that its span makes.
+        return min(calls, to_peer) if finding.position == Position.SCATTERED else to_peer
 
-    def by_value(self, key: tuple[str, ...], dimension: str) -> Counter[str | None]:
+    def by_value(self, key: _Key, dimension: str) -> Counter[str | None]:
         place = _DIMENSIONS.index(dimension)
         counts: Counter[str | None] = Counter()
         for values, count in self._rows[key].items():
@@ -50,7 +93,7 @@ class Calls:
 
 def add_traits(findings: list[Finding], rows_of: list[Ints], gaps: pa.Table, calls: Calls) -> None:
     columns = {name: Labels.of(gaps[name]) for name in (*_DIMENSIONS, "peer_instance", "peer_version")}
-    witness = Labels.of(gaps["witness"])
+    callee = Labels.of(gaps["callee_operation"])
     ids = pc.binary_join_element_wise(gaps["trace_id"], gaps["span_id"], " ")
     owner = to_numpy(ids.combine_chunks().dictionary_encode().indices)
 
@@ -58,27 +101,28 @@ def add_traits(findings: list[Finding], rows_of: list[Ints], gaps: pa.Table, cal
         finding.calls = calls.at_site(finding)
         if len(rows) < 2:
             continue
-        site = (finding.service, finding.span)
+        site = _site(finding)
         once_a_span = rows[np.unique(owner[rows], return_index=True)[1]]
-        beside = (*site, finding.peer or finding.service, witness[rows[0]] or "")
-        alike = rows[witness.codes[rows] == witness.codes[rows[0]]]
-        key: tuple[str, ...]
+        beside = (*site, finding.peer or finding.service, callee[rows[0]] or "")
+        alike = rows[callee.codes[rows] == callee.codes[rows[0]]]
+        key: _Key
         for name, column in columns.items():
             if name in ("instance", "version") or finding.position == Position.HANDOFF:
                 key, among = site, once_a_span
             else:
                 key, among = beside, alike
-            if column.values and (trait := _trait(name, column.at(among), calls, key)):
+            if column.values and (trait := _trait(name, column, among, calls, key)):
                 finding.traits.append(trait)
 
 
-def _trait(name: str, values: Labels, calls: Calls, key: tuple[str, ...]) -> Trait | None:
-    codes = values.codes[values.codes >= 0]
+def _trait(name: str, values: Labels, rows: Ints, calls: Calls, key: _Key) -> Trait | None:
+    codes = values.codes[rows]
+    codes = codes[codes >= 0]
     if not len(codes):
         return None
     counts = np.bincount(codes)
     value, hits, affected = values.values[counts.argmax()], int(counts.max()), len(codes)
-    if hits / affected < _LEAST_GAP_SHARE:
+    if hits / affected < _MIN_GAP_SHARE:
         return None
     population = calls.by_value(key, name.removeprefix("peer_"))
     del population[None]
@@ -87,9 +131,9 @@ def _trait(name: str, values: Labels, calls: Calls, key: tuple[str, ...]) -> Tra
         return None
     healthy_share = (with_value - hits) / (total - affected)
     stands_out = (
-        hits / affected - healthy_share >= _LEAST_LEAD
+        hits / affected - healthy_share >= _MIN_LEAD
         # Any of the values could have stood out by luck.
-        and _chance_of_at_least(hits, affected, with_value, total) * len(population) <= _MOST_CHANCE
+        and _chance_of_at_least(hits, affected, with_value, total) * len(population) <= _MAX_CHANCE
     )
     if not stands_out:
         return None

@@ -27,6 +27,18 @@ if TYPE_CHECKING:
 
     from otel_gap.report.charts import Chart
 
+# pandas would make floats or objects of these, where they have a null.
+_NULLABLE = (
+    "end_ns",
+    "critical_start_ns",
+    "critical_end_ns",
+    "code_line",
+    "process_pause",
+    "pieces",
+    "repeats",
+    "n_plus_one",
+)
+
 
 class Analysis:
     """What an export hides.
@@ -59,6 +71,7 @@ class Analysis:
 
     @cached_property
     def endpoints(self) -> "pd.DataFrame":
+        """The most hidden time first. `breakdown` says where all of each one's time went."""
         return _record_frame(Endpoint, self._result.endpoints)
 
     @cached_property
@@ -162,7 +175,7 @@ def _table_frame(table: pa.Table) -> "pd.DataFrame":
     # Plain text, since categories surprise in groupby; and nanoseconds do not survive as floats.
     table = as_text(table)
     frame: pd.DataFrame = table.to_pandas(maps_as_pydicts="lossy")
-    for name in ("end_ns", "critical_start_ns", "critical_end_ns", "code_line", "process_pause"):
+    for name in _NULLABLE:
         if name in table.column_names:
             nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
             frame[name] = table[name].to_pandas(types_mapper=nullable.get)

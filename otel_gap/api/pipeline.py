@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from otel_gap.analysis.gaps import LINK_SCHEMA, consumer_links
+from otel_gap.analysis.handoffs import LINK_SCHEMA, consumer_links
 from otel_gap.analysis.partition import Part, analyze_partition
 from otel_gap.analysis.result import Result, summarize
 from otel_gap.analysis.selection import Selection
@@ -24,7 +24,7 @@ from otel_gap.sources.reader import Source
 from otel_gap.sources.spool import Spool
 from otel_gap.span_table import SCHEMA
 
-_MOST_WORKERS = 4  # each holds a partition in memory
+_MAX_WORKERS = 4  # each holds a partition in memory
 
 
 def analyze(
@@ -93,11 +93,11 @@ def _analyze(
         return analyze_partition(spans.read(buckets), selection, links.read(buckets))
 
     partitions, parts = spans.partitions(), []
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_WORKERS)) as pool:
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_WORKERS)) as pool:
         for part in pool.map(analyze_buckets, partitions):
             parts.append(part)
             progress(f"Analysing: {len(parts) / len(partitions):.0%}")
-    if options.trace_ids and not any(part.span_count for part in parts):
+    if options.trace_ids and not any(part.totals.spans for part in parts):
         raise InputError(f"no trace {', '.join(options.trace_ids)} in {', '.join(log.names[:3])}")
     return Analysis(
         summarize(parts, selection, sources=log.names, warnings=log.warnings, baseline=baseline), spans

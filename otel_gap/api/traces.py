@@ -5,16 +5,17 @@ import pyarrow.compute as pc
 
 from otel_gap.analysis.columns import Labels, to_numpy
 from otel_gap.analysis.result import Result
-from otel_gap.conventions import Position
+from otel_gap.conventions import OUTSIDE_SPAN
 from otel_gap.errors import InputError
 from otel_gap.sources.spool import Spool
 
 
 def worst_trace(result: Result, spool: Spool) -> str:
-    """That of the longest gap that a caller waited for; else of the longest handoff; else the slowest."""
+    """That of the longest gap that a caller waited for; else of the longest in a queue; else the slowest."""
     if len(result.gaps):
-        is_handoff = Labels.of(result.gaps["position"]).where(Position.HANDOFF.__eq__)
-        return str(result.gaps["trace_id"][int(is_handoff.argmin())].as_py())
+        is_outside = Labels.of(result.gaps["position"]).is_in(*OUTSIDE_SPAN)
+        rank = is_outside + 2 * to_numpy(result.gaps["by_design"].is_valid())
+        return str(result.gaps["trace_id"][int(rank.argmin())].as_py())
     slowest: list[tuple[int, str]] = []
     for spans in map(spool.read, spool.partitions()):
         spans = spans.unify_dictionaries().combine_chunks()

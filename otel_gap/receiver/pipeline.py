@@ -4,6 +4,7 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from datetime import timedelta
 from math import inf
 
@@ -13,8 +14,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from otel_gap.alerts import streams
+from otel_gap.analysis.gap_table import with_columns
 from otel_gap.analysis.partition import analyze_partition
 from otel_gap.analysis.selection import Selection
+from otel_gap.analysis.stages import Context, run_stages
 from otel_gap.api import Analysis, analyze
 from otel_gap.receiver.histograms import Histogram
 from otel_gap.receiver.holding import Holding, size_of
@@ -23,6 +26,8 @@ from otel_gap.receiver.settings import Settings
 from otel_gap.sources.workers import Pool
 
 _log = logging.getLogger(__name__)
+_MAX_ACTIVITY_BYTES = 4 * 2**20  # the starts of half a million spans
+_MAX_ACTIVITY_SWEEPS = 300
 
 
 class Pipeline(Collector):
@@ -32,7 +37,8 @@ class Pipeline(Collector):
         )
         self.intake = Intake(self._holding, decoders, settings.max_request_bytes)
         self._selection = Selection(min_gap_ns=round(settings.min_gap * 1e9), ignore=settings.ignore)
-        self._most_recent_bytes = settings.max_held_bytes // 4
+        self._max_recent_bytes = settings.max_held_bytes // 4
+        self._activity: deque[pa.Table] = deque(maxlen=_MAX_ACTIVITY_SWEEPS)
         self._registry = CollectorRegistry()
         self._registry.register(self)
 
@@ -47,20 +53,32 @@ class Pipeline(Collector):
     def sweep(self, now: float = inf) -> None:
         for spans in self._holding.release(now):
             try:
-                part = analyze_partition(spans, self._selection)
+                gaps, entries = self._analyze(spans)
             except Exception:
                 # One strange trace must not end the alerts of every service.
                 _log.exception("could not analyse %d spans", len(spans))
                 self._failed_spans += len(spans)
                 continue
             with self._lock:
-                self._gaps.record(part.gaps)
-                self._operations.record(part.entries)
+                self._gaps.record(gaps)
+                self._operations.record(entries)
                 self.analyzed_spans += len(spans)
                 self._recent.append(spans)
                 self._recent_bytes += size_of(spans)
-                while self._recent_bytes > self._most_recent_bytes and len(self._recent) > 1:
+                while self._recent_bytes > self._max_recent_bytes and len(self._recent) > 1:
                     self._recent_bytes -= size_of(self._recent.popleft())
+
+    def _analyze(self, spans: pa.Table) -> tuple[pa.Table, pa.Table]:
+        """The gaps that the metrics count, and the entry spans."""
+        part = analyze_partition(spans, self._selection)
+        # A short request that ran during a long one's gap was let go before it, and shows there was no pause.
+        self._activity.append(part.activity)
+        while len(self._activity) > 1 and sum(each.nbytes for each in self._activity) > _MAX_ACTIVITY_BYTES:
+            self._activity.popleft()
+        part = replace(part, activity=pa.concat_tables(self._activity))
+        gaps = run_stages([part], Context(self._selection))["final_gaps"]
+        gaps = gaps.filter(gaps["by_design"].is_null())
+        return with_columns(gaps, span=gaps["operation"]), part.entries
 
     def recent_analysis(self) -> Analysis | None:
         with self._lock:

@@ -34,7 +34,8 @@ def render_json(result: Result) -> str:
 def _tidied(value: Any, key: str = "") -> Any:
     """Milliseconds to two places, and nanoseconds as text, since JavaScript would round them."""
     if isinstance(value, dict):
-        return {name: _tidied(item, key if key.endswith("_ms") else name) for name, item in value.items()}
+        is_by_label = key.endswith(("_ms", "breakdown"))
+        return {name: _tidied(item, key if is_by_label else name) for name, item in value.items()}
     if isinstance(value, list):
         return [_tidied(item, key) for item in value]
     if isinstance(value, float):

@@ -66,19 +66,29 @@ def answer(result: Result) -> str:
     if result.stalls:
         stall = result.stalls[0]
         behind = f"{wording.counted(stall.blocked, 'thread')} behind" if stall.blocked else "stuck in"
-        return f'{stall.service} stalled: {behind} "{stall.root or "a thread"}".'
+        return f'{wording.service_name(stall)} stalled: {behind} "{stall.root or "a thread"}".'
     if result.cliffs:
         cliff = result.cliffs[0]
-        return f'"{cliff.span}" of {cliff.service} all but stopped, though its latency did not show it.'
+        service = wording.service_name(cliff)
+        return f'"{cliff.span}" of {service} all but stopped, though its latency did not show it.'
     if result.baseline:
-        if grown := next((finding for finding in result.findings if finding.change in (NEW, WORSE)), None):
+        if grown := next(
+            (
+                finding
+                for finding in result.findings
+                if finding.change in (NEW, WORSE) and not finding.by_design
+            ),
+            None,
+        ):
             return f"{str(grown.change).capitalize()} since the baseline: {_spent(grown)}."
         return "No gap is new or worse since the baseline."
-    return f"{_spent(result.findings[0])}." if result.findings else wording.headline(result)
+    unplanned = [finding for finding in result.findings if not finding.by_design]
+    return f"{_spent(unplanned[0])}." if unplanned else wording.headline(result)
 
 
 def _spent(finding: Finding) -> str:
     in_all = f" in {finding.count:,} gaps" if finding.count > 1 else ""
     calling = f" calling {finding.peer}" if finding.peer and finding.cause == Cause.TRANSIT else ""
     how = f"{'probably ' if finding.basis == Basis.INFERRED else ''}{CAUSES[finding.cause]}"
-    return f'"{finding.span}" of {finding.service} lost {format_ms(finding.total_ms)}{in_all}{calling}, {how}'
+    service = wording.service_name(finding)
+    return f'"{finding.span}" of {service} lost {format_ms(finding.total_ms)}{in_all}{calling}, {how}'

@@ -7,13 +7,15 @@ from otel_gap.analysis.baseline import GONE
 from otel_gap.analysis.endpoints import Endpoint
 from otel_gap.analysis.findings import Finding
 from otel_gap.analysis.result import Result
+from otel_gap.conventions import OUTSIDE_SPAN
 from otel_gap.durations import format_ms
 from otel_gap.report import wording
 from otel_gap.report.terminal import printable
 
 DEFAULT_TOP = 10
 _WIDTH = 100
-_LONGEST_TEXT = 1000
+_WAITS = "it waits for messages, so its length is no delay"
+_MAX_CHARACTERS = 1000
 
 
 def render_text(result: Result, top: int = DEFAULT_TOP) -> str:
@@ -21,6 +23,7 @@ def render_text(result: Result, top: int = DEFAULT_TOP) -> str:
     gone = [finding for finding in reversed(result.findings) if finding.change == GONE]
     blocks = [
         [*_wrap(wording.headline(result)), *_wrap(f"Looked at {wording.looked_at(result)}.")],
+        _most_time(result, present),
         *(_stall(result, number) for number in range(min(len(result.stalls), top))),
         _more(len(result.stalls) - top, "stall"),
         _listed(
@@ -39,13 +42,13 @@ def render_text(result: Result, top: int = DEFAULT_TOP) -> str:
             [f"{wording.deliveries_sentence(d)}; trace {d.examples[0]}" for d in result.deliveries],
             top,
         ),
-        _endpoints([endpoint for endpoint in result.endpoints if endpoint.hidden_ms][:top]),
+        _endpoints(result.endpoints, top),
     ]
     return "\n\n".join(text for block in blocks if (text := "\n".join(block))) + "\n"
 
 
 def _wrap(text: str, first: str = "", rest: str | None = None) -> list[str]:
-    safe = printable(text[:_LONGEST_TEXT] + ("..." if len(text) > _LONGEST_TEXT else ""))
+    safe = printable(text[:_MAX_CHARACTERS] + ("..." if len(text) > _MAX_CHARACTERS else ""))
     return textwrap.wrap(
         safe,
         _WIDTH,
@@ -62,12 +65,38 @@ def _fields(fields: Iterable[tuple[str, str | None]]) -> Iterator[str]:
             yield from _wrap(text, f"   {label:<11}")
 
 
+def _most_time(result: Result, findings: Sequence[Finding]) -> Iterator[str]:
+    """All of the largest endpoint's time, since the gaps can be a small part of what is slow."""
+    endpoint = max(result.endpoints, key=lambda each: (not each.long_by_design, each.total_ms), default=None)
+    in_queue = sum(finding.total_ms for finding in findings[:1] if finding.position in OUTSIDE_SPAN)
+    if endpoint and endpoint.total_ms > in_queue and (spent := wording.time_spent(endpoint)):
+        calls = f"{wording.counted(endpoint.calls, 'call')}, {format_ms(endpoint.total_ms)}"
+        yield from _wrap(
+            f'Most time: "{endpoint.span}" of {wording.service_name(endpoint)} ({calls})', "", "   "
+        )
+        yield from _fields(
+            [
+                ("Spent on", spent),
+                ("By design", _WAITS if endpoint.long_by_design else None),
+                ("Slow calls", wording.slow_against_typical(endpoint)),
+            ]
+        )
+    if not findings and result.span_count:
+        yield from _wrap(wording.lower_minimum(result))
+
+
+def _title(finding: Finding) -> str:
+    return f'{wording.cause_name(finding)} in "{finding.span}" of {wording.service_name(finding)}'
+
+
 def _finding(number: int, finding: Finding) -> Iterator[str]:
-    yield from _wrap(f'{finding.cause} in "{finding.span}" of {finding.service}', f"{number}. ")
+    yield from _wrap(_title(finding), f"{number}. ")
     yield from _fields(
         [
             ("Change", wording.change(finding)),
             ("Where", wording.where(finding)),
+            ("By design", wording.by_design(finding)),
+            ("Repeats", wording.repeated(finding)),
             ("Code", wording.code_line(finding)),
             ("How often", wording.how_often(finding)),
             ("How long", wording.how_long(finding)),
@@ -90,8 +119,7 @@ def _stall(result: Result, number: int) -> Iterator[str]:
 
 
 def _gone(finding: Finding) -> str:
-    site = f'{finding.cause} in "{finding.span}" of {finding.service}, {wording.where(finding)}'
-    return f"{site}; {wording.change(finding)}"
+    return f"{_title(finding)}, {wording.where(finding)}; {wording.change(finding)}"
 
 
 def _listed(title: str, sentences: Sequence[str], top: int, advice: str | None = None) -> Iterator[str]:
@@ -107,13 +135,16 @@ def _more(count: int, noun: str) -> list[str]:
     return [f"... and {wording.counted(count, f'more {noun}')}; --top shows more."] if count > 0 else []
 
 
-def _endpoints(endpoints: Sequence[Endpoint]) -> Iterator[str]:
+def _endpoints(endpoints: Sequence[Endpoint], top: int) -> Iterator[str]:
     if endpoints:
         yield f"{'Hidden':>6} {'Calls':>9} {'p50':>9} {'p99':>9}  Endpoint"
-    for endpoint in endpoints:
+    for endpoint in endpoints[:top]:
         p50, p99 = format_ms(endpoint.p50_ms), format_ms(endpoint.p99_ms)
-        share = f"{endpoint.hidden_share:.0%}" if endpoint.hidden_share >= 0.005 else "<1%"
+        share = f"{endpoint.hidden_share:.0%}" if not 0 < endpoint.hidden_share < 0.005 else "<1%"
         yield (
             f"{share:>6} {endpoint.calls:>9,} {p50:>9} {p99:>9}  "
-            + printable(f"{endpoint.span} ({endpoint.service})"[:_LONGEST_TEXT])
+            + printable(f"{endpoint.span} ({wording.service_name(endpoint)})"[:_MAX_CHARACTERS])
         )
+        for sentence in (wording.time_spent(endpoint), wording.slow_against_typical(endpoint)):
+            yield from _wrap(sentence or "", " " * 8, " " * 10)
+    yield from _more(len(endpoints) - top, "endpoint")

@@ -1,22 +1,57 @@
 """The sentences that the text and HTML reports share. They return plain, unescaped text."""
 
+from collections.abc import Mapping
+from typing import Protocol
+
 from otel_gap.analysis.agent_reports import Deliveries, Stall
 from otel_gap.analysis.baseline import GONE, NEW
 from otel_gap.analysis.cliffs import Cliff
+from otel_gap.analysis.endpoints import Endpoint
 from otel_gap.analysis.findings import Finding
 from otel_gap.analysis.pauses import Pause
 from otel_gap.analysis.result import Result
-from otel_gap.conventions import Basis, Cause, Position
+from otel_gap.conventions import OUTSIDE_SPAN, Basis, Cause, Position
 from otel_gap.durations import format_ms, format_time
 
 _INFERRED_FROM: dict[str, str] = {
-    Cause.KAFKA_WAIT: "the gap opens as a Kafka send span ends, and that span times only the queueing",
+    Cause.KAFKA_WAIT: (
+        "the gap opens as a Kafka send span ends, and that span times only the queueing. The trace alone "
+        "cannot be sure: other work after the send would look the same"
+    ),
+    Cause.SERVER_QUEUE: "the proxy stamped the request this long before its span began",
+    Cause.EVENT_LOOP: "several requests of one Node process stood still together, and none began meanwhile",
     Cause.MESSAGING_WAIT: "the gap opens as a producer span ends",
     Cause.BROKER_QUEUE: "the producer had finished and the consumer had not begun",
     Cause.TRANSIT: "the gap borders on a span of another service",
     Cause.ASYNC_CHILD: "a descendant ran on through the gap after its own parent had ended",
     Cause.MISSING_SPANS: "a span here never ended, or spans in the gap have parents that are not exported",
 }
+_INFERRED_INSIDE = "this send span lasts until the broker's ack, and its parent did nothing else meanwhile"
+_BY_DESIGN = {
+    "stream": "a streaming RPC, to judge by its name",
+    "countdown": "the message was sent with a delay",
+}
+_MAX_LABELS = 4  # in a sentence about a breakdown
+_MIN_SLOWER = 1.25  # slow calls that are nearer to the typical ones than this tell nothing
+
+
+class InService(Protocol):
+    @property
+    def service(self) -> str | None: ...
+    @property
+    def namespace(self) -> str | None: ...
+    @property
+    def environment(self) -> str | None: ...
+
+
+def service_name(record: InService) -> str:
+    """As in `payments/api [prod]`."""
+    name = f"{record.namespace}/{record.service}" if record.namespace else f"{record.service}"
+    return f"{name} [{record.environment}]" if record.environment else name
+
+
+def cause_name(finding: Finding) -> str:
+    return f"{finding.cause} ({finding.detail})" if finding.detail else finding.cause
 
 
 def counted(count: int, noun: str) -> str:
@@ -37,14 +72,69 @@ def headline(result: Result) -> str:
     found = [finding for finding in result.findings if finding.count]
     if not found:
         return f"No gaps of {least} or more{ignored}."
-    hidden = sum(finding.total_ms for finding in found if finding.position != Position.HANDOFF)
-    queued = sum(finding.total_ms for finding in found if finding.position == Position.HANDOFF)
-    amounts = [f"{format_ms(ms)} {what}" for ms, what in ((hidden, "hidden"), (queued, "queued")) if ms]
+    totals = dict.fromkeys(("hidden", "queued", "long by design"), 0.0)
+    for finding in found:
+        is_queued = finding.position in OUTSIDE_SPAN
+        totals["long by design" if finding.by_design else "queued" if is_queued else "hidden"] += (
+            finding.total_ms
+        )
+    amounts = [f"{format_ms(ms)} {what}" for what, ms in totals.items() if ms]
     count = sum(finding.count for finding in found)
     return (
         f"{' and '.join(amounts)} in {counted(count, 'gap')} of {least} or more{ignored}, "
         f"at {counted(len(found), 'site')}."
     )
+
+
+def lower_minimum(result: Result) -> str:
+    """For a result with no gap: which `--min-gap` would show more."""
+    longest = result.longest_short_ms
+    round_values = [digit * 10.0**power for power in range(-2, 8) for digit in (1, 2, 5)]
+    if lower := [ms for ms in round_values if ms <= longest]:
+        option = f"{lower[-1] / 1000:g}s" if lower[-1] >= 1000 else f"{lower[-1]:g}ms"
+        return f"The longest unexplained stretch is {format_ms(longest)}; --min-gap {option} shows it."
+    return (
+        "No lower --min-gap would show more: the time is in spans that have no children, and only spans "
+        "inside those can say what they did."
+    )
+
+
+def time_spent(endpoint: Endpoint) -> str | None:
+    """The largest shares of its breakdown."""
+    shares = [(label, ms / endpoint.total_ms) for label, ms in endpoint.breakdown.items()]
+    shown = [(label, share) for label, share in shares[:_MAX_LABELS] if share >= 0.005]
+    rest = 1 - sum(share for _, share in shown)
+    shown += [("the rest", rest)] if shares and rest >= 0.005 else []
+    return ", ".join(f"{share:.0%} {label}" for label, share in shown) or None
+
+
+def slow_against_typical(endpoint: Endpoint) -> str | None:
+    """What the slow calls spend more on, where they are much slower."""
+    slow, typical = endpoint.slow, endpoint.typical
+    if not slow or not typical or slow.mean_ms < typical.mean_ms * _MIN_SLOWER:
+        return None
+    more = {label: ms - typical.breakdown.get(label, 0) for label, ms in slow.breakdown.items()}
+    which = f"the slowest {slow.calls:,} take" if slow.calls > 1 else "the slowest takes"
+    return (
+        f"{which} {format_ms(slow.mean_ms)} against a typical {format_ms(typical.mean_ms)}: "
+        f"{_largest(more, (slow.mean_ms - typical.mean_ms) / 20)}"
+    )
+
+
+def _largest(more: Mapping[str, float], min_ms: float) -> str:
+    ranked = sorted(more.items(), key=lambda item: -item[1])[:_MAX_LABELS]
+    return ", ".join(f"+{format_ms(ms)} {label}" for label, ms in ranked if ms >= min(min_ms, ranked[0][1]))
+
+
+def repeated(finding: Finding) -> str | None:
+    if not finding.repeats or finding.repeats < 2:
+        return None
+    times = f'"{finding.repeated}" {finding.repeats:,} times{" at worst" if finding.count > 1 else ""}'
+    return f"{times}, one after another: an N+1 pattern" if finding.n_plus_one else times
+
+
+def by_design(finding: Finding) -> str | None:
+    return _BY_DESIGN[finding.by_design] if finding.by_design else None
 
 
 def where(finding: Finding) -> str:
@@ -54,6 +144,13 @@ def where(finding: Finding) -> str:
             return f"between this send and {before} in {finding.peer}"
         case Position.WHOLE:
             return "in this span, which has no children"
+        case Position.QUEUED:
+            return "between the proxy and the start of this span"
+        case Position.INSIDE:
+            return f'inside "{finding.within}"'
+        case Position.SCATTERED:
+            pieces = f"{finding.pieces:,} " if finding.pieces and finding.count == 1 else ""
+            place = f"scattered in {pieces}short pieces around its children"
         case Position.LEADING:
             place = f"at the start, before {before}"
         case Position.TRAILING:
@@ -88,6 +185,13 @@ def how_we_know(finding: Finding) -> str:
         return "measured: the agent timed it"
     if finding.basis == Basis.SAMPLED:
         return "sampled: the agent read the stack during the gap"
+    if finding.basis == Basis.INFERRED and (finding.position, finding.cause) == (
+        Position.INSIDE,
+        Cause.KAFKA_WAIT,
+    ):
+        return f"inferred: {_INFERRED_INSIDE}"
+    if finding.basis == Basis.INFERRED and finding.cause == Cause.EVENT_LOOP and not finding.paused:
+        return "inferred: the agent concluded it"
     if finding.basis == Basis.INFERRED:
         return f"inferred: {_INFERRED_FROM.get(finding.cause, 'the agent concluded it')}"
     return "no evidence: nothing in the traces explains half of this time"
@@ -109,12 +213,14 @@ def code_line(finding: Finding) -> str | None:
 
 
 def impact(finding: Finding) -> str | None:
-    if finding.position == Position.HANDOFF or not finding.count:
+    if finding.position in OUTSIDE_SPAN or finding.by_design or not finding.count:
         return None
     share = f"{finding.critical_ms / finding.total_ms:.0%} on the critical path"
     if not finding.gains:
         return share
     gain = finding.gains[0]
+    if finding.position == Position.WHOLE and (gain.service, gain.span) == (finding.service, finding.span):
+        return share  # without all of its time, a span would take none
     changes = [
         f"{format_ms(without)} at {name} (now {format_ms(now)})"
         for name, now, without in (
@@ -125,7 +231,7 @@ def impact(finding: Finding) -> str | None:
     ]
     if not changes:
         return f"{share}; too rare or too short to move p50 or p99"
-    return f'{share}; without it, "{gain.span}" of {gain.service} would take {" and ".join(changes)}'
+    return f'{share}; without it, "{gain.span}" of {service_name(gain)} would take {" and ".join(changes)}'
 
 
 def traits(finding: Finding) -> str | None:
@@ -153,7 +259,12 @@ def pause_verdict(finding: Finding) -> str | None:
         verdicts.append(
             f"not a process-wide pause in {finding.not_paused:,} of {finding.count:,}: the process ran on"
         )
-    if not verdicts and finding.cause == Cause.UNKNOWN:
+    unjudged = finding.count - finding.paused - finding.not_paused
+    if finding.cause != Cause.UNKNOWN or finding.position == Position.SCATTERED or finding.by_design:
+        return "; ".join(verdicts) or None
+    if verdicts and unjudged and finding.gc_ms is None:
+        verdicts.append(f"GC is not ruled out in the other {unjudged:,}")
+    if not verdicts:
         return "the export does not show whether the process ran on, so GC is not ruled out"
     return "; ".join(verdicts) or None
 
@@ -176,7 +287,7 @@ def _process(service: str | None, instance: str | None) -> str:
 
 
 def stall_sentence(stall: Stall) -> str:
-    process = _process(stall.service, stall.instance)
+    process = _process(service_name(stall), stall.instance)
     root = f'"{stall.root}"' if stall.root else "a thread"
     facts = f"{counted(stall.blocked, 'thread')} behind {root}" if stall.blocked else f"{root} is stuck"
     return f"{stall.kind or 'stall'} in {process} at {format_time(stall.start_ns)}: {facts}"
@@ -195,27 +306,27 @@ def cliff_sentence(cliff: Cliff) -> str:
         f"It came back at {format_time(cliff.end_ns)}" if cliff.end_ns else "It had not come back by the end"
     )
     return (
-        f'"{cliff.span}" of {cliff.service} fell from {before} to {after} a minute at '
+        f'"{cliff.span}" of {service_name(cliff)} fell from {before} to {after} a minute at '
         f"{format_time(cliff.start_ns)}, {latency}. {ending}."
     )
 
 
 CLIFF_ADVICE = (
-    "Unless its input dried up, calls are stuck, and stuck spans are never exported. Give a thread dump to "
-    "otel-gap threads, or run with --gap_detect all."
+    "Unless its input dried up, calls are stuck, and stuck spans are never exported. Take a dump of "
+    "its threads while it lasts; otel-gap threads reads those of Java and Python."
 )
 
 
 def pause_sentence(pause: Pause) -> str:
     return (
-        f"{_process(pause.service, pause.instance)} stood still for {format_ms(pause.duration_ms)} at "
-        f"{format_time(pause.start_ns)}, in {counted(pause.traces, 'trace')} at once"
+        f"{_process(service_name(pause), pause.instance)} stood still for {format_ms(pause.duration_ms)} "
+        f"at {format_time(pause.start_ns)}, in {counted(pause.traces, 'trace')} at once"
     )
 
 
 def deliveries_sentence(deliveries: Deliveries) -> str:
     outcome = f"failed with {deliveries.error_type}" if deliveries.error_type else "arrived late"
     return (
-        f"{counted(deliveries.count, 'record')} from {deliveries.service} to {deliveries.topic} {outcome}, "
-        f"after up to {format_ms(deliveries.max_ms)}"
+        f"{counted(deliveries.count, 'record')} from {service_name(deliveries)} to {deliveries.topic} "
+        f"{outcome}, after up to {format_ms(deliveries.max_ms)}"
     )

@@ -3,7 +3,7 @@
 import io
 import pickle
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from enum import StrEnum, auto
 from typing import Any, NamedTuple
@@ -22,17 +22,16 @@ class Topic(StrEnum):
     DRIVER = auto()  # the name of a small result
     SPANS = auto()  # none: spans as they were read
     TRACES = auto()  # the number of a partition of whole traces
-    PROCESS = auto()  # service and instance
-    CALLS = auto()  # a service
-    REPORTS = auto()  # a service
-    PERIOD = auto()  # an hour
-    SITE = auto()  # a finding
-    ENDPOINT = auto()  # service and span name
-    GAPS = auto()  # none: the finished gaps of one finding
+    GAPS = auto()  # none: finished gaps, with all of a finding's together
+
+
+def round_topic(number: int) -> str:
+    """The topic of a round's input. The key is a stage's number and a bucket of that stage's keys."""
+    return f"round {number}"
 
 
 class Parcel(NamedTuple):
-    topic: Topic
+    topic: str
     key: object  # parcels meet if their keys print alike
     content: Any
 
@@ -59,7 +58,7 @@ def packed(parcels: Iterable[Parcel]) -> Iterator[pa.RecordBatch]:
     for topic, key, content in parcels:
         sink = io.BytesIO()
         _Pickler(sink, pickle.HIGHEST_PROTOCOL).dump(content)
-        yield pa.record_batch([[topic.value], [str(key)], [sink.getvalue()]], schema=_SCHEMA)
+        yield pa.record_batch([[str(topic)], [str(key)], [sink.getvalue()]], schema=_SCHEMA)
 
 
 def contents(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
@@ -73,8 +72,8 @@ def from_rows(rows: DataFrame, step: Step) -> DataFrame:
     return rows.mapInArrow(lambda batches: packed(step(iter(batches))), _COLUMNS)
 
 
-def about(parcels: DataFrame, *topics: Topic) -> DataFrame:
-    return parcels.where(parcels["topic"].isin([topic.value for topic in topics]))
+def about(parcels: DataFrame, *topics: str) -> DataFrame:
+    return parcels.where(parcels["topic"].isin([str(topic) for topic in topics]))
 
 
 def in_place(parcels: DataFrame, topic: Topic, step: Step) -> DataFrame:
@@ -82,14 +81,13 @@ def in_place(parcels: DataFrame, topic: Topic, step: Step) -> DataFrame:
     return from_rows(about(parcels, topic), lambda batches: step(contents(batches)))
 
 
-def by_key(parcels: DataFrame, steps: Mapping[Topic, Step], tasks: int) -> DataFrame:
-    """Runs each topic's step once for each key, on all the contents that have it."""
+def by_key(parcels: DataFrame, topic: str, step: Step, tasks: int) -> DataFrame:
+    """Runs `step` once for each key of the topic, on all the contents that have it."""
 
     def run(group: pa.Table) -> pa.Table:
-        step = steps[Topic(group["topic"][0].as_py())]
         return pa.Table.from_batches(packed(step(contents(group.to_batches()))), _SCHEMA)
 
-    grouped = about(parcels, *steps).repartition(tasks, "topic", "key").groupBy("topic", "key")
+    grouped = about(parcels, topic).repartition(tasks, "key").groupBy("key")
     return grouped.applyInArrow(run, _COLUMNS)
 
 

@@ -5,22 +5,18 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from datetime import datetime, timedelta
 from functools import partial, reduce
+from itertools import chain
 
-import numpy as np
 import pyarrow as pa
 from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 
-from otel_gap.analysis.agent_reports import worst_first
-from otel_gap.analysis.cliffs import steepest_first
 from otel_gap.analysis.columns import as_text, joined
-from otel_gap.analysis.endpoints import add_gains, most_hidden_first
-from otel_gap.analysis.findings import SiteKey
+from otel_gap.analysis.gap_table import as_shown, longest_first
 from otel_gap.analysis.partition import analyze_partition
-from otel_gap.analysis.pauses import earliest_first
-from otel_gap.analysis.result import Result, as_shown, longest_first, rank, summarize
+from otel_gap.analysis.result import Result, assemble, new_context
 from otel_gap.analysis.selection import Selection
-from otel_gap.analysis.traits import Calls
+from otel_gap.analysis.stages import Context, run_stages
 from otel_gap.api.arguments import Names, selection_of, several
 from otel_gap.conventions import DEFAULT_MIN_GAP
 from otel_gap.errors import InputError
@@ -30,11 +26,11 @@ from otel_gap.sources.trace_ids import Spellings
 from otel_gap.span_table import SCHEMA
 from otel_gap.spark import reading, steps
 from otel_gap.spark.analysis import SparkAnalysis
-from otel_gap.spark.exchange import Step, Topic, about, by_key, collect, contents, in_place, kept
+from otel_gap.spark.exchange import Step, Topic, about, by_key, collect, contents, in_place, kept, round_topic
 from otel_gap.spark.reading import Source
 
 _PARTITION_SPANS = 250_000
-_FEWEST_PARTITIONS = 4
+_MIN_PARTITIONS = 4
 _FINDINGS_WITH_TRACES = 120  # as many as the HTML report draws
 
 
@@ -87,68 +83,39 @@ class _Job:
         self._spans = kept(reduce(lambda one, other: one.union(other), parcels), stack)
         received = collect(self._spans)
         self._warnings = reading.check(self._names, received)
-        self._partitions = even_partitions(
-            max(sum(received["count"]) // _PARTITION_SPANS, _FEWEST_PARTITIONS)
-        )
+        self._partitions = even_partitions(max(sum(received["count"]) // _PARTITION_SPANS, _MIN_PARTITIONS))
 
-    def _by_key(self, parcels: DataFrame, work: Mapping[Topic, Step]) -> DataFrame:
-        return kept(by_key(parcels, work, len(self._partitions)), self._stack)
+    def _run(self, parcels: DataFrame, topic: str, step: Step, context: Context) -> DataFrame:
+        """The step's output. What it has for the driver is added to the context."""
+        output = kept(by_key(parcels, topic, step, len(self._partitions)), self._stack)
+        for name, lists in collect(output).items():
+            context.found[name] += chain.from_iterable(lists)
+        return output
 
     def summarize(self, sample: int, baseline: Result | None) -> Result:
         """All but the gaps."""
-        selection = self._selection
+        context = new_context(self._selection, baseline)
+        context.found["sample"].append(sample)
+        empty = run_stages(
+            [analyze_partition(SCHEMA.empty_table(), self._selection)], Context(self._selection)
+        )
+        task = steps.Task(context, len(self._partitions), empty)
+
         dealt = in_place(self._spans, Topic.SPANS, partial(steps.deal, self._partitions))
-        parts = self._by_key(dealt, {Topic.TRACES: partial(steps.analyze_traces, selection)})
-        received = collect(parts)
-        self._stride = max(-(-int(np.sum(received["sizes"], axis=0).max()) // sample), 1)
-
-        joint = self._by_key(
-            parts,
-            {
-                Topic.PROCESS: steps.mark_pauses,
-                Topic.CALLS: steps.sum_calls,
-                Topic.REPORTS: steps.sum_reports,
-                Topic.PERIOD: steps.outline_period,
-            },
-        )
-        received |= collect(joint)
-        calls = Calls(joined(received["calls"]))
-        everything = np.sort(np.concatenate([np.empty(0, np.int64), *received["outline"]]))
-
-        self._sites = self._by_key(
-            joint.union(parts),
-            {
-                Topic.SITE: partial(steps.make_finding, calls),
-                Topic.ENDPOINT: partial(steps.measure_endpoint, selection, everything, self._stride),
-            },
-        )
-        received |= collect(self._sites)
-        finding_at = dict(received["findings"])
-        keys = sorted(finding_at)
-        findings, ranks = rank([finding_at[key] for key in keys], calls, selection, baseline)
-        self._ranks: dict[SiteKey, int] = dict(zip(keys, ranks, strict=True))
-        add_gains(findings, [(self._ranks[key], gain) for gains in received["gains"] for key, gain in gains])
-
-        empty = analyze_partition(SCHEMA.empty_table(), selection)
-        counted = [dataclasses.replace(empty, **totals) for totals in received["totals"]]
-        stalls, deliveries = worst_first(received["stalls"], received["deliveries"])
-        return dataclasses.replace(
-            summarize(counted, selection, sources=self._names, warnings=self._warnings, baseline=baseline),
-            findings=findings,
-            entries=joined([empty.entries, *received["entries"]]),
-            endpoints=most_hidden_first(received["endpoints"]),
-            pauses=earliest_first(received["pauses"]),
-            cliffs=steepest_first(received["cliffs"]),
-            stalls=stalls,
-            deliveries=deliveries,
-        )
+        self._outputs = self._run(dealt, Topic.TRACES, partial(steps.analyze_traces, task), context)
+        for number in sorted({stage.round for stage in steps.SPARK_STAGES}):
+            output = self._run(self._outputs, round_topic(number), partial(steps.run_stage, task), context)
+            self._outputs = self._outputs.union(output)
+        self._stride = steps.stride_of(context)
+        entries = joined([empty["entries"], *context.found["sampled_entries"]])
+        return assemble(context, empty["final_gaps"], entries, self._names, self._warnings, baseline)
 
     def finish(self, result: Result) -> SparkAnalysis:
         shown = result.findings[:_FINDINGS_WITH_TRACES]
         examples = sorted(
             {each for finding in shown for each in (*finding.examples, finding.typical) if each}
         )
-        sample, with_examples = self._sample_gaps(examples) or (result.gaps, result.gaps)
+        sample, with_examples = self._sample_gaps(result, examples) or (result.gaps, result.gaps)
         warnings = result.warnings
         if self._stride > 1:
             warnings = [
@@ -157,18 +124,16 @@ class _Job:
                 f"1 in {self._stride:,} gaps and calls: raise `sample` for more",
             ]
         result = dataclasses.replace(result, gaps=sample, warnings=warnings)
-        return SparkAnalysis(result, self._traces(examples), with_examples, self._all_gaps(sample.schema))
+        return SparkAnalysis(result, self._traces(examples), with_examples, self._all_gaps(result))
 
-    def _sample_gaps(self, examples: list[str]) -> tuple[pa.Table, pa.Table] | None:
+    def _sample_gaps(self, result: Result, examples: list[str]) -> tuple[pa.Table, pa.Table] | None:
         """Without and with the examples' gaps. Those are the worst, and would skew an alert rule."""
-        step = partial(steps.sample_gaps, self._ranks, self._stride, examples)
-        if not (samples := collect(in_place(self._sites, Topic.GAPS, step))["gaps"]):
+        step = partial(steps.sample_gaps, self._stride, examples)
+        if not (samples := collect(in_place(self._outputs, Topic.GAPS, step))["gaps"]):
             return None
-        ranks, tables, sampled = zip(*samples, strict=True)
-        gaps = joined(tables)
-        order = longest_first(gaps)
-        gaps = as_shown(gaps, np.repeat(ranks, list(map(len, tables)))).take(order)
-        return gaps.filter(np.concatenate(sampled)[order]), gaps
+        gaps = longest_first(joined(samples))
+        shown = as_shown(gaps, result.finding_at)
+        return shown.filter(gaps["sampled"]), shown
 
     def _traces(self, trace_ids: list[str]) -> Spool:
         spool, spellings = Spool(SCHEMA), Spellings()
@@ -179,9 +144,9 @@ class _Job:
         spool.flush()
         return spool
 
-    def _all_gaps(self, schema: pa.Schema) -> DataFrame:
-        columns = self._session.createDataFrame(as_text(schema.empty_table())).schema
-        rows = partial(steps.gap_rows, self._ranks)
-        gaps = about(self._sites, Topic.GAPS).mapInArrow(lambda batches: rows(contents(batches)), columns)
+    def _all_gaps(self, result: Result) -> DataFrame:
+        columns = self._session.createDataFrame(as_text(result.gaps.schema.empty_table())).schema
+        rows = partial(steps.gap_rows, result.finding_at)
+        gaps = about(self._outputs, Topic.GAPS).mapInArrow(lambda batches: rows(contents(batches)), columns)
         gaps.persist(StorageLevel.DISK_ONLY).count()  # while the steps that it comes from are still kept
         return gaps

@@ -119,6 +119,8 @@ def test_gaps_and_their_critical_time_agree(export, least):
     result = analysed(as_sent, least=least)
     found = []
     for gap in result.gaps.to_pylist():
+        if gap["position"] == "scattered":
+            continue
         start, length = gap["start_ns"], round(gap["duration_ms"] * 1e6)
         found.append((gap["trace_id"], gap["span_id"], start, length, gap["position"]))
         own_trace = [row for row in rows if row["trace_id"] == gap["trace_id"]]

@@ -1,13 +1,15 @@
-import pyarrow as pa
-
 from otel_gap.alerts.streams import OPERATIONS
+from otel_gap.analysis.partition import analyze_partition
+from otel_gap.analysis.selection import Selection
 from otel_gap.receiver.histograms import Histogram
+from tests.analysis.builders import server, table, trace
 
 
 def recorded(*rows):
     histogram = Histogram(OPERATIONS.metric, "", by_cause=False)
     for batch in rows:
-        histogram.record(pa.table(list(zip(*batch, strict=True)), names=["service", "span", "duration_ns"]))
+        requests = (trace(server(name, 0, ns / 1e6, service=service)) for service, name, ns in batch)
+        histogram.record(analyze_partition(table(*requests), Selection()).entries)
     return histogram
 
 
