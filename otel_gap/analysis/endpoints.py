@@ -86,7 +86,8 @@ class Operations:
         """The number of each row's `endpoint`."""
         endpoint = Labels.of(table["endpoint"])
         number: Ints = to_numpy(pc.index_in(endpoint.texts, self._endpoint.texts), -1)
-        return number[endpoint.codes]
+        number = number[endpoint.codes]
+        return number
 
     def total(self, values: Ints) -> Ints:
         return sum_by(self.of_entry, values, self.count)
