@@ -86,15 +86,15 @@ class Operations:
         """The number of each row's `endpoint`."""
         endpoint = Labels.of(table["endpoint"])
         number: Ints = to_numpy(pc.index_in(endpoint.texts, self._endpoint.texts), -1)
-        number = number[endpoint.codes]
-        return number
+        return number[endpoint.codes]
 
     def total(self, values: Ints) -> Ints:
         return sum_by(self.of_entry, values, self.count)
 
     def duration_at(self, place: Floats) -> Ints:
         """Of each one's call at that place, counted from the shortest."""
-        return self.duration[self._order[self._first + place.astype(np.int64)]]
+        rows: Ints = self._order[self._first + place.astype(np.int64)]
+        return self.duration[rows]
 
     def percentile_ms(self, share: float) -> Floats:
         """Interpolated, as pandas does."""
