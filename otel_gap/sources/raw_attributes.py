@@ -84,9 +84,11 @@ class RawAttributes:
             return None
         kept = pc.indices_nonzero(pc.match_substring_regex(pieces, _KEPT_PIECE))
         objects = [b"{" + piece.rstrip(b" \t\r\n,{]") for piece in pieces.take(kept).to_pylist()]
+        if len(decoded := _decode_pairs(b"[%b]" % b",".join(objects))) != len(objects):
+            return None  # an object with no key lies in its neighbour's piece
         pairs = {
             code: (pair.key, self._unwrap(pair.value) if self._unwrap else pair.value)
-            for code, pair in zip(kept.to_pylist(), _decode_pairs(b"[%b]" % b",".join(objects)), strict=True)
+            for code, pair in zip(kept.to_pylist(), decoded, strict=True)
         }
         rows = np.arange(len(lists)).repeat(np.diff(cuts.searchsorted(offsets)))
         return AttributeColumns.of_pairs(len(lists), rows, codes, pairs)

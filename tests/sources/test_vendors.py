@@ -2,10 +2,12 @@
 
 import csv
 import json
+import re
 
 import pytest
 
 import otel_gap
+from otel_gap.errors import InputError
 from otel_gap.span_table import Kind
 from tests.sources import vendor_exports as v
 from tests.sources.exports import dumps, spans_of
@@ -44,6 +46,7 @@ FORMS = {
     "elastic otel": lambda: {"responses": [v.search_reply(map(v.elastic_otel, ROWS))]},
     "datadog lambda": file("datadog-lambda.log"),
     "datadog agent": v.datadog_chunks,
+    "datadog numbers as text": lambda: re.sub(rb'(?<=": )\d+', rb'"\g<0>"', dumps(v.datadog_chunks())),
     "datadog children first": lambda: [chunk[::-1] for chunk in v.datadog_chunks()],
     "datadog spans": lambda: one_a_line(span for chunk in v.datadog_chunks() for span in chunk),
     "datadog search": v.datadog_search,
@@ -52,6 +55,11 @@ FORMS = {
     "sentry events": lambda: one_a_line(v.sentry_events()),
     "sentry api": lambda: list(map(v.sentry_api_event, v.sentry_events())),
     "sentry spans": file("sentry-spans.envelope"),
+    "jaeger in opensearch": file("jaeger-opensearch-lists.json"),
+    "jaeger in opensearch, tags as fields": file("jaeger-opensearch-fields.json"),
+    "jaeger in documents": lambda: one_a_line(
+        hit["_source"] for hit in v.documents("jaeger-opensearch-fields.json")[0]["hits"]["hits"]
+    ),
     "grafana api": v.grafana_reply,
     "grafana query inspector": lambda: {"request": {"url": "api/ds/query"}, "response": v.grafana_reply()},
     "grafana panel data": lambda: {"state": "Done", "series": [grafana_fields(v.grafana_columns())]},
@@ -161,7 +169,8 @@ def test_a_4xx_is_the_callers_error_only(read):
 
 def test_lambda_does_not_wait_for_an_invocation_that_it_queues(read):
     segment = v.xray_segments()[1] | {"origin": "AWS::Lambda", "http": {"response": {"status": 202}}}
-    assert [span["follows_from"] for span in read(segment)[0]] == [True, False]
+    span = read(segment)[0][0]
+    assert (span["name"], span["kind"], span["follows_from"]) == ("Lambda.Invoke", Kind.CONSUMER, True)
 
 
 def test_elastic_errors_and_unsampled_transactions_are_no_spans(read):
@@ -218,6 +227,11 @@ def test_a_sentry_service_is_the_best_name_that_the_event_has(read):
         ({"release": "5c1f3e9"}, "mailer-1"),
     ):
         assert [span["service"] for span in read(event | more)[0]] == [service]
+
+
+def test_a_grafana_frame_of_search_results_is_named_as_that(read):
+    with pytest.raises(InputError, match="open a trace, and save its frame"):
+        read(v.grafana_frame({"traceID": [ROWS[0].trace], "traceName": ["POST /orders"]}))
 
 
 def test_grafanas_snapshot_is_read_after_its_comments(read):

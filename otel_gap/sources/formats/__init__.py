@@ -105,7 +105,7 @@ FORMATS = (
     JsonFormat("otlp-json", "java_logging", keys("scopeSpans|instrumentationLibrarySpans")),
     JsonFormat("console", "go_stdout", keys("SpanContext StartTime")),
     JsonFormat("jaeger", "jaeger_elasticsearch", keys("traceID spanID startTime process")),
-    JsonFormat("xray", "xray", keys("Segments/Document", "id name start_time trace_id end_time|in_progress")),
+    JsonFormat("xray", "xray", keys("Id Segments", "id name start_time trace_id end_time|in_progress")),
     JsonFormat("elastic", "elastic", keys(*_ELASTIC_KEYS)),
     JsonFormat("sentry", "sentry", keys(*_SENTRY_KEYS)),
     JsonFormat("grafana", "grafana", keys("schema/fields data/values", "fields/name fields/values")),

@@ -45,7 +45,7 @@ class _Span(Struct):
     resource: str | None = None
     service: str | None = None
     type: str | None = None
-    error: int | bool | None = None
+    error: Any = None
     meta: dict[str, Any] | None = None
     metrics: dict[str, Any] | None = None
     span_links: list[_Link] | None = None
@@ -110,7 +110,7 @@ def _decode_span(document: Document) -> _Span:
             "parent_id": members.get("parentID"),
             "start": members.get("startTime"),
         }
-    return convert(members, _Span)
+    return convert(members, _Span, strict=False)
 
 
 class _Chunk:
@@ -173,7 +173,7 @@ class _Chunk:
             kind=kind,
             start_ns=start_ns,
             end_ns=start_ns + duration,
-            error=bool(span.error),
+            error=span.error in (1, "1", "true"),
             origin=_origin(span, tags, kind, parent),
             attributes={key: value for key, value in tags.items() if value is not None},
             links=self._links(span, tags),

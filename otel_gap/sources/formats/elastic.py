@@ -51,7 +51,7 @@ class _OtelSpan(Struct):
     duration: int
     timestamp: str | int | float = field(name="@timestamp")
     parent_span_id: str | None = None
-    name: str = ""
+    name: str | None = None
     kind: str = ""
     status: dict[str, Any] = {}
     scope: dict[str, Any] = {}
@@ -74,7 +74,7 @@ def _from_otel(span: _OtelSpan) -> Span:
         trace_id=span.trace_id,
         span_id=span.span_id,
         parent_id=span.parent_span_id or "",
-        name=span.name,
+        name=span.name or "",
         kind=attributes.kind_of(span.kind),
         start_ns=start_ns,
         end_ns=start_ns + span.duration,

@@ -106,3 +106,5 @@ def read(document: Document, decoded: DecodedSpans) -> None:
     columns = frame.data.values if frame.schema else [each.values for each in frame.fields]
     if _TRACE_FIELDS.issubset(names):  # a reply also has frames for the node graph
         decoded.each((dict(zip(names, row, strict=False)) for row in zip_longest(*columns)), _convert)
+    elif "traceID" in names:
+        decoded.warnings.add("a frame lists traces without their spans: open a trace, and save its frame")

@@ -16,6 +16,7 @@ from otel_gap.span_table import Kind
 _TRACE_ID = re.compile(r"1-([0-9a-f]{8})-([0-9a-f]{24})")
 _URL = re.compile(r"(?:[^/?#]*//)?(?:[^/?#]*@)?([^/?#:]*)[^/?#]*([^?#]*)")
 _LANGUAGES = {"node": "nodejs", "python": "python", "java": "java", "go": "go", "ruby": "ruby"}
+_LAMBDA = "AWS::Lambda"  # the service's own segment, around that of the function
 _UNKNOWN_ORIGIN = attributes.origin_of({}, None)
 _CUT = "X-Ray's size limit cut a trace: its missing spans can look like gaps"
 
@@ -29,7 +30,7 @@ class _Segment(Struct):
     id: Id
     start_time: float
     end_time: float | None = None
-    name: str = ""
+    name: str | None = None
     trace_id: str = ""
     parent_id: str | None = None
     type: str | None = None
@@ -49,7 +50,7 @@ class _Segment(Struct):
 
 
 class _Stored(Struct):
-    document: Raw = field(name="Document")
+    document: Raw = field(name="Document", default=Raw(b"null"))
 
 
 class _Reply(Struct, rename="pascal"):
@@ -101,10 +102,12 @@ def _kind(segment: _Segment, values: dict[str, Any], is_entry: bool) -> Kind:
 
 def _name(segment: _Segment, http: dict[str, Any], is_entry: bool) -> str:
     """A segment is named for its service, and a call to AWS for the service that it calls."""
+    if segment.origin == _LAMBDA:  # under the function's name, each invocation would count twice
+        return "Lambda.Invoke"
     if operation := first(segment.aws or {}, "operation"):
         return f"{segment.name}.{operation}"
     method, url = first(http, "request.method"), _URL.match(first(http, "request.url") or "")
-    return f"{method} {url[2] or '/'}" if is_entry and method and url and url[0] else segment.name
+    return f"{method} {url[2] or '/'}" if is_entry and method and url and url[0] else segment.name or ""
 
 
 def _convert(segment: _Segment, outer: Span | None) -> Span:
@@ -113,14 +116,14 @@ def _convert(segment: _Segment, outer: Span | None) -> Span:
     values, http = _attributes(segment), flattened(segment.http or {})
     is_entry = outer is None and segment.type != "subsegment"
     origin = _origin(segment, values) if is_entry else outer.origin if outer else _UNKNOWN_ORIGIN
+    is_queued = segment.origin == _LAMBDA and http.get("response.status") == 202  # nobody waits for it
     span = Span(
         trace_id=trace_id,
         span_id=segment.id,
         parent_id=outer.span_id if outer else segment.parent_id or "",
-        # Lambda answers 202 to an invocation that it only queues.
-        follows_from=segment.origin == "AWS::Lambda" and http.get("response.status") == 202,
+        follows_from=is_queued,
         name=_name(segment, http, is_entry),
-        kind=_kind(segment, values, is_entry),
+        kind=Kind.CONSUMER if is_queued else _kind(segment, values, is_entry),
         start_ns=from_seconds(segment.start_time),
         end_ns=None if segment.end_time is None else from_seconds(segment.end_time),
         error=segment.fault or (segment.error and not is_entry),  # `error` is a 4xx, the caller's mistake

@@ -112,7 +112,7 @@ class Pending:
             buckets[zlib.crc32(record.trace_id[-16:].encode()) % _BUCKETS].append(record)
         for bucket, members in buckets.items():
             self._offsets[bucket].append(self._file.tell())
-            pickle.dump(msgspec.msgpack.encode(members), self._file)
+            pickle.dump(msgspec.json.encode(members), self._file)
 
     def traces(self) -> Iterator[tuple[list[Span], list[Span]]]:
         """Each trace's spans, and those of them that never got a start time."""
@@ -120,7 +120,7 @@ class Pending:
             traces = defaultdict(list)
             for offset in offsets:
                 self._file.seek(offset)
-                for record in msgspec.msgpack.decode(pickle.load(self._file), type=list[Span]):
+                for record in msgspec.json.decode(pickle.load(self._file), type=list[Span]):
                     traces[
                         record.trace_id.zfill(32) if len(record.trace_id) == 16 else record.trace_id
                     ].append(record)

@@ -1,0 +1,49 @@
+"""Makes one parser's inputs, and reads each as `otel-gap analyze` would."""
+
+import random
+import re
+from pathlib import Path
+
+from benchmarks.fuzz.targets import TARGETS
+from otel_gap.errors import InputError
+from otel_gap.sources.options import ReadLog, ReadOptions
+from otel_gap.sources.reader import read
+
+_MAX_KEPT_INPUTS, _MAX_KEPT_BYTES = 300, 30_000
+
+
+def outcome(path: Path) -> tuple[int, str]:
+    """The number of spans, and the messages. Any exception from here is a fault."""
+    log, spans = ReadLog(), 0
+    try:
+        for batch in read([path], ReadOptions(), log):
+            batch.validate(full=True)
+            spans += len(batch)
+    except InputError as error:
+        return 0, str(error)
+    return spans, " ".join(log.warnings)
+
+
+class Trials:
+    """An input that still has spans and brings a new kind of message is kept, to be mutated further."""
+
+    def __init__(self, name: str, seed: int, path: Path) -> None:
+        self.path = path
+        self.count = self.with_spans = 0
+        self._random = random.Random(f"{name} {seed}")
+        self._mutations = TARGETS[name].mutations
+        self._seeds, self._kept = TARGETS[name].seeds(), []
+        self._messages = set()
+
+    def run_one(self) -> None:
+        data = self._random.choice(self._random.choice((self._seeds, self._kept)) or self._seeds)
+        for mutate in self._random.choices(self._mutations, k=self._random.choice((1, 1, 2, 3))):
+            data = mutate(self._random, data)
+        self.path.write_bytes(data)
+        self.count += 1
+        spans, message = outcome(self.path)
+        self.with_spans += spans > 0
+        message = re.sub(r"\d+|'.*?'", "", message)
+        if spans and message not in self._messages and len(data) < _MAX_KEPT_BYTES:
+            self._messages.add(message)
+            self._kept = [*self._kept[-_MAX_KEPT_INPUTS:], data]

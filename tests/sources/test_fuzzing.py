@@ -1,0 +1,31 @@
+"""A short sample of what `python -m benchmarks.fuzz` does, and the faults that it has found."""
+
+import pytest
+
+from benchmarks.fuzz.targets import TARGETS
+from benchmarks.fuzz.trials import Trials, outcome
+from tests.sources import exports as x
+
+
+@pytest.mark.parametrize("parser", TARGETS)
+def test_damaged_input_gives_spans_or_a_message(parser, saved):
+    for seed in TARGETS[parser].seeds():
+        assert outcome(saved(seed))[0] > 0
+    trials = Trials(parser, 0, saved(b""))
+    for _ in range(40):
+        trials.run_one()
+    assert trials.with_spans > 0
+
+
+def test_an_attribute_with_no_key_costs_no_span(saved):
+    text = x.lines().replace(b'"key": "messaging.destination.name"', b'"name": "messaging.destination.name"')
+    spans, _ = x.spans_of(saved(text))
+    assert len(spans) == len(x.STEPS)
+    assert [(span["messaging_system"], span["destination"]) for span in spans if span["kind"] == 4] == [
+        ("kafka", None)
+    ]
+
+
+def test_a_zipkin_tag_may_be_a_number_past_64_bits(saved):
+    spans, warnings = x.spans_of(saved(x.dumps([span | {"tags": {"id": 10**30}} for span in x.zipkin()])))
+    assert (len(spans), warnings) == (len(x.STEPS), [])
