@@ -36,6 +36,7 @@ _WITHOUT_TIMES = {
         "Java's `logging` and `console` exporters print no times: set OTEL_TRACES_EXPORTER=logging-otlp"
     ),
 }
+_MAX_IDLE_WRITERS = 1000
 _LOOK_BACK_BYTES = 256 * 1024  # a record can begin this long before the line that shows its format
 
 
@@ -129,8 +130,17 @@ class _Log:
     def rewrite(self, line: bytes) -> bytes:
         """What stands in the place of a line: the records that it completes, or itself."""
         self.line += 1
-        writer, text = self._prefixes.remove(line)
-        return b"" if text is None else self._take(self._writers[writer], text)
+        name, text = self._prefixes.remove(line)
+        if text is None:
+            return b""
+        writer = self._writers[name]
+        if text.startswith(b'{"') and (message := _exported_message(text)):
+            records = [self._take(writer, each) for each in message]
+            return b" ".join(filter(None, [*records, self._from_collector(writer.collector.end_batch())]))
+        text = self._take(writer, text)
+        if len(self._writers) > _MAX_IDLE_WRITERS and not (writer.record or writer.collector.is_in_batch):
+            del self._writers[name]
+        return text
 
     def finish(self) -> bytes:
         rest = [self._take(self._writers[writer], text) for writer, text in self._prefixes.unfinished()]
@@ -144,9 +154,6 @@ class _Log:
             if len(writer.record) > limits.RECORD_BYTES:
                 raise limits.record_too_large()
             return self._close_record(writer) if text.startswith((b"}", b"]")) else b""
-        if text.startswith(b"{") and (message := _exported_message(text)):
-            records = [self._take(writer, line) for line in message]
-            return b" ".join(filter(None, [*records, self._from_collector(writer.collector.end_batch())]))
         was_in_batch = writer.collector.is_in_batch
         span = writer.collector.read_line(text)
         if (was_in_batch or writer.collector.is_in_batch) and not text.startswith(b'{"'):

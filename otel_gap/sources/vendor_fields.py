@@ -12,6 +12,7 @@ _NAMES = (
     *(name for name in vars(conventions).values() if isinstance(name, str) and "." in name),
     *(conventions.phase_attribute(phase) for phase in conventions.Phase),
 )
+_MAX_KEY_LENGTH = 200
 _BY_UNDERSCORES = {name.replace(".", "_"): name for name in _NAMES}
 
 
@@ -20,6 +21,8 @@ def flattened(document: Mapping[str, Any]) -> dict[str, Any]:
     flat, pending = {}, [("", document)]
     while pending:
         prefix, members = pending.pop()
+        if len(prefix) > _MAX_KEY_LENGTH:  # each member would get a copy of it
+            continue
         for key, value in members.items():
             if isinstance(value, dict):
                 pending.append((f"{prefix}{key}.", value))

@@ -4,7 +4,9 @@ import pytest
 
 from benchmarks.fuzz.targets import TARGETS
 from benchmarks.fuzz.trials import Trials, outcome
+from otel_gap.sources.vendor_fields import flattened
 from tests.sources import exports as x
+from tests.sources.vendor_exports import DATA
 
 
 @pytest.mark.parametrize("parser", TARGETS)
@@ -29,3 +31,13 @@ def test_an_attribute_with_no_key_costs_no_span(saved):
 def test_a_zipkin_tag_may_be_a_number_past_64_bits(saved):
     spans, warnings = x.spans_of(saved(x.dumps([span | {"tags": {"id": 10**30}} for span in x.zipkin()])))
     assert (len(spans), warnings) == (len(x.STEPS), [])
+
+
+def test_a_node_text_of_nothing_but_escaped_quotes_is_passed_quickly(saved):
+    text = (DATA / "node-console.log").read_bytes()
+    cut = text[: text.index(b"  kind: 4")] + b"  kind: '" + b"\\'" * 500_000
+    assert outcome(saved(cut))[0] == 6
+
+
+def test_a_long_key_is_not_copied_for_each_of_its_members():
+    assert flattened({"a": {"b": 1}, "k" * 10_000: {"c": 2}}) == {"a.b": 1}

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.json import decode
 
+from otel_gap.sources.attributes import ORIGIN_KEYS
 from otel_gap.sources.times import parse_timestamp
 
 MARKER = re.compile(rb"ResourceSpans #\d|    Trace ID {7}: ")
@@ -19,6 +20,8 @@ _HEADING = re.compile(
 _FIELD = re.compile(rb" {4}(\w[\w ]{0,30}?) *:(?: (.*))?$")
 _ITEM = re.compile(rb" {5}-> (.{1,300}?):(?: (.*))?$")
 _TYPED_VALUE = re.compile(r"(\w+)\((.*?)\)?")  # a text of several lines has no bracket on its first
+_RESOURCE_KEYS = frozenset(key for keys in ORIGIN_KEYS.values() for key in keys)
+_MAX_REPEATED_LENGTH = 1000  # the resource and the scope are written again with each span
 _REQUIRED = ("Trace ID", "ID", "Start time", "End time", "Status code")
 
 
@@ -81,7 +84,7 @@ class DebugOutput:
         """The span that this line comes after, if it is the first to."""
         if line.startswith(b"     -> "):
             if self._items is not None and (item := _ITEM.match(line)):
-                self._items[_text(item[1])] = _value(_text(item[2]).rstrip())
+                self._add_item(self._items, _text(item[1]), _text(item[2]).rstrip())
         elif line.startswith(b"    "):
             if self._span and self._items is None and (field := _FIELD.match(line)):
                 self._span.fields.setdefault(_text(field[1]), _text(field[2]).strip())
@@ -99,6 +102,12 @@ class DebugOutput:
     def end_batch(self) -> PrintedSpan | None:
         self.is_in_batch = False
         return self._end_span()
+
+    def _add_item(self, items: dict[str, Any], key: str, text: str) -> None:
+        if items is not self._resource:
+            items[key] = _value(text)
+        elif key in _RESOURCE_KEYS:
+            items[key] = _value(text[:_MAX_REPEATED_LENGTH])
 
     def _end_span(self) -> PrintedSpan | None:
         span, self._span, self._items = self._span, None, None
@@ -121,5 +130,7 @@ class DebugOutput:
                 self._items = {}
                 self._span.links.append(self._items)
             case None:
-                self._scope = _text(heading[3]).partition(" ")[0]  # its version follows
+                self._scope = _text(heading[3])[:_MAX_REPEATED_LENGTH].partition(" ")[
+                    0
+                ]  # its version follows
         return None

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct, convert, field
 from msgspec.json import decode
+from msgspec.structs import fields
 
 from otel_gap.sources import attributes
 from otel_gap.sources.spans import DecodedSpans, Document, Id, Span
@@ -57,6 +58,9 @@ class _Row(Struct, rename="camel"):
     links: list[dict[str, Any]] | str = []  # OpenSearch's
 
 
+_READ_FIELDS = frozenset(each.encode_name for each in fields(_Row))
+
+
 def _tags(cell: list[_Tag] | str) -> dict[str, Any]:
     tags = decode(cell or "[]", type=list[_Tag]) if isinstance(cell, str) else cell
     return with_dots({tag.key: tag.value for tag in tags})
@@ -104,7 +108,8 @@ def read(document: Document, decoded: DecodedSpans) -> None:
     frame = decode(document, type=_Frame)
     names = [each.name for each in (frame.schema.fields if frame.schema else frame.fields)]
     columns = frame.data.values if frame.schema else [each.values for each in frame.fields]
+    read = {name: cells for name, cells in zip(names, columns, strict=False) if name in _READ_FIELDS}
     if _TRACE_FIELDS.issubset(names):  # a reply also has frames for the node graph
-        decoded.each((dict(zip(names, row, strict=False)) for row in zip_longest(*columns)), _convert)
+        decoded.each((dict(zip(read, row, strict=True)) for row in zip_longest(*read.values())), _convert)
     elif "traceID" in names:
         decoded.warnings.add("a frame lists traces without their spans: open a trace, and save its frame")

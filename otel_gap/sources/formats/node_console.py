@@ -9,7 +9,10 @@ from otel_gap.sources.spans import from_micros
 
 MARKER = re.compile(rb"  traceId: '[0-9a-f]{32}',")
 _SPAN_ID = re.compile(rb"  id: '[0-9a-f]{16}',")
-_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|`(?:[^`\\]|\\.)*+`|[^\s'"`{}\[\]:,]++|\S""")
+_TOKEN = re.compile(
+    # A text needs no closing quote, or each quote in an unclosed one would start another search for it.
+    r"""'(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?|`(?:[^`\\]++|\\.)*+`?|[^\s'"`{}\[\]:,]++|\S"""
+)
 _ESCAPE = re.compile(r"\\(?:x([0-9A-F]{2})|u([0-9A-F]{4})|(.))", re.IGNORECASE)
 _ESCAPED = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", "v": "\v"}
 _CONSTANTS = {"undefined": None, "null": None, "true": True, "false": False}
