@@ -7,7 +7,8 @@ from datetime import UTC, datetime, timedelta
 from otel_gap.errors import InputError
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_PART = re.compile(r"(\d+\.?\d*|\.\d+)\s*(ns|us|µs|ms|s|m|h|d)\s*")
+# It tries each run of digits once, since a table's cell can hold thousands.
+_PART = re.compile(r"(?<!\d)(\d++\.?+\d*+|\.\d++)\s*+(ns|us|µs|ms|s|m|h|d)\s*")
 _LONGEST = 100 * 365 * 86400  # keeps nanoseconds within 64 bits
 
 

@@ -33,6 +33,7 @@ class Instrumentation:
 
 _PYTHON = r"^opentelemetry\.instrumentation\."
 _SPRING = r"^org\.springframework\.boot$"
+_VENDORS_TASKS = r"^(datadog|sentry\.auto\.queue)\.(celery|rq|dramatiq|huey|arq)$"
 
 # The first row that matches decides.
 KNOWN = (
@@ -52,6 +53,10 @@ KNOWN = (
     Instrumentation("pika", _PYTHON + "(aio_)?pika", send_ends=SendEnds.ON_RETURN, consumer_polls=False),
     Instrumentation("Celery", _PYTHON + "celery", send_ends=SendEnds.ON_RETURN, consumer_polls=False),
     Instrumentation("boto3", _PYTHON + "(boto3sqs|botocore)", send_ends=SendEnds.ON_RETURN),
+    Instrumentation("Datadog's Java tracer", r"^datadog\.java-kafka$", send_ends=SendEnds.ON_ACK),
+    Instrumentation(
+        "Vendors' task queues", _VENDORS_TASKS, send_ends=SendEnds.ON_RETURN, consumer_polls=False
+    ),
     Instrumentation("SQS and SNS", system="^(aws[._]|amazon)?(sqs|sns)$", send_ends=SendEnds.ON_RETURN),
 )
 

@@ -4,6 +4,8 @@ import pytest
 
 from benchmarks.fuzz.targets import TARGETS
 from benchmarks.fuzz.trials import Trials, outcome
+from otel_gap.durations import parse_duration
+from otel_gap.errors import InputError
 from otel_gap.sources.vendor_fields import flattened
 from tests.sources import exports as x
 from tests.sources.vendor_exports import DATA
@@ -41,3 +43,8 @@ def test_a_node_text_of_nothing_but_escaped_quotes_is_passed_quickly(saved):
 
 def test_a_long_key_is_not_copied_for_each_of_its_members():
     assert flattened({"a": {"b": 1}, "k" * 10_000: {"c": 2}}) == {"a.b": 1}
+
+
+def test_a_cell_of_thousands_of_digits_is_refused_at_once():
+    with pytest.raises(InputError, match="not a duration"):
+        parse_duration("9" * 200_000)

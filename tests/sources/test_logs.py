@@ -181,7 +181,7 @@ def test_an_export_is_not_taken_for_a_log():
 
 def test_a_java_service_that_waits_for_kafka():
     (gap,) = otel_gap.analyze(DATA / "java-interceptor.log").gaps.itertuples()
-    assert (gap.position, round(gap.duration_ms)) == ("trailing", 2325)
+    assert (gap.position, gap.cause, round(gap.duration_ms)) == ("trailing", "kafka-wait", 2325)
 
 
 def test_nodes_times_are_in_microseconds():

@@ -143,6 +143,20 @@ def test_a_bad_span_costs_only_itself(form, good, bad, read):
     assert "skipped 1 bad record" in warning
 
 
+@pytest.mark.parametrize(
+    ("form", "field"),
+    [
+        ("datadog agent", b'"component": "java-kafka"'),
+        ("datadog agent", b'"component": "celery"'),
+        ("sentry events", b'"sentry.origin": "auto.queue.celery"'),
+    ],
+)
+def test_nothing_waits_after_a_vendors_send_that_ends_when_it_is_done(form, field, saved):
+    text = content(FORMS[form]()).replace(b'"origin": "manual", ', b"")
+    gaps = otel_gap.analyze(saved(text.replace(b'"messaging.system"', field + b', "messaging.system"'))).gaps
+    assert list(gaps[gaps.position == "trailing"].cause) == ["unknown"]
+
+
 def test_an_inferred_x_ray_segment_has_no_gap(saved):
     segments = v.xray_segments()[:1]
     call = segments[0]["subsegments"][1]

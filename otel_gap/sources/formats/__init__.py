@@ -79,7 +79,7 @@ _ELASTIC_KEYS = (
     "trace_id span_id @timestamp duration resource scope|data_stream",
 )
 _DATADOG_KEYS = (
-    "trace_id span_id start resource",  # from a tracer
+    "trace_id span_id start service resource|meta|metrics",  # from a tracer
     "attributes/span_id attributes/resource_name",  # from the span search
     "spans/spanID spans/resource",  # from the trace API
     "trace/root_id trace/spans",  # from the web page
