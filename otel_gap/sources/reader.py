@@ -139,7 +139,9 @@ class _Reading:
         if _is_s3(url):
             from otel_gap.sources.backends import s3
 
-            return self._files(File(each.name, each.named, None, each.open) for each in s3.objects(url))
+            objects = s3.Objects(url)
+            self._pool.expect(objects.size)
+            return self._files(objects)
         from otel_gap.sources import backends
 
         return self._source(backends.display_name(url), partial(self._open_url, url), required=True)

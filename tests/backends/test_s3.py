@@ -1,9 +1,12 @@
 """`s3://` sources, against a real S3 server."""
 
 import gzip
+import io
 import json
 import os
 import socket
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from pyarrow import fs
@@ -19,6 +22,15 @@ from tests.support import ROOT, otel_gap_cli
 pytestmark = pytest.mark.slow
 DAY = "exports/otel/year=2025/month=06/day=15"
 LATER = "ab" * 16
+
+
+def zipped(data):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("traces.json", data)
+    return buffer.getvalue()
+
+
 # As the Collector's S3 exporter lays them out. One trace is spread over three objects.
 OBJECTS = {
     f"{DAY}/hour=15/minute=06/traces_101.json": dumps(x.otlp(x.STEPS[:2])),
@@ -31,6 +43,7 @@ OBJECTS = {
     "exports/mixed/notes.txt": b"nothing here",
     "exports/mixed/.hidden.json": dumps(x.otlp(trace=LATER)),
     "exports/tables/spans.parquet": (ROOT / "tests/sources/data/span-table-v1.parquet").read_bytes(),
+    "exports/packed/traces.zip": zipped(dumps(x.otlp())),
     **{f"exports/many/{n:03}.json": dumps(x.otlp(trace=f"{n + 1:032x}")) for n in range(40)},
 }
 
@@ -45,9 +58,13 @@ def store(tmp_path_factory):
         options = {"endpoint_override": endpoint, "region": "us-east-1", "allow_bucket_creation": True}
         store = fs.S3FileSystem(access_key=ACCESS_KEY, secret_key=SECRET_KEY, **options)
         store.create_dir("exports")
-        for key, data in OBJECTS.items():
+
+        def upload(key):
             with store.open_output_stream(key, compression=None) as file:
-                file.write(data)
+                file.write(OBJECTS[key])
+
+        with ThreadPoolExecutor(16) as threads:
+            list(threads.map(upload, OBJECTS))
         yield store
 
 
@@ -86,11 +103,11 @@ def test_a_whole_bucket_is_read_and_what_holds_no_traces_is_named():
 def test_an_object_reads_as_its_file_does(monkeypatch, fetched_bytes):
     monkeypatch.setattr(s3, "_MAX_FETCHED_BYTES", fetched_bytes)
     assert spans_of("s3://exports/tables/") == spans_of(ROOT / "tests/sources/data/span-table-v1.parquet")
-    assert gaps_of(f"s3://{DAY}/hour=15/") == x.GAPS
+    assert gaps_of(f"s3://{DAY}/hour=15/") == gaps_of("s3://exports/packed") == x.GAPS
 
 
 def test_an_object_that_expires_after_the_listing_is_a_warning(store, monkeypatch):
-    listed = s3._Listing._list
+    listed = s3.Objects._list
 
     def list_and_expire(listing):
         found = listed(listing)
@@ -99,7 +116,7 @@ def test_an_object_that_expires_after_the_listing_is_a_warning(store, monkeypatc
 
     for name in ("1.json", "2.json"):
         store.copy_file("exports/many/000.json", f"exports/expiring/{name}")
-    monkeypatch.setattr(s3._Listing, "_list", list_and_expire)
+    monkeypatch.setattr(s3.Objects, "_list", list_and_expire)
     spans, warnings = spans_of("s3://exports/expiring")
     assert (len(spans), warnings) == (4, ["s3://exports/expiring/1.json: passed over: it is no longer there"])
 

@@ -6,16 +6,17 @@ import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import BinaryIO, NamedTuple, cast
+from typing import BinaryIO, cast
 
 import pyarrow as pa
 from pyarrow import fs
 
 from otel_gap.errors import InputError
 from otel_gap.sources.limits import MIB
+from otel_gap.sources.paths import File
 
 # An exporter writes many small objects, and fetching them in turn would mostly wait.
 _FETCHED_AHEAD = 16
@@ -30,18 +31,9 @@ _ADVICE = {
 }
 
 
-class StoredObject(NamedTuple):
-    name: str
-    named: bool  # by the user, rather than found under a prefix or by a glob
-    open: Callable[[], BinaryIO]  # raises OSError
-
-
-def objects(url: str) -> Iterator[StoredObject]:
+class Objects:
     """The objects of one URL, in the order of their keys. Raises `InputError` if there is none."""
-    return iter(_Listing(url))
 
-
-class _Listing:
     def __init__(self, url: str) -> None:
         self._path = url[len("s3://") :]
         bucket = self._path.partition("/")[0]
@@ -56,6 +48,7 @@ class _Listing:
             raise InputError(f"{url}: {_reason(error)}") from None
         if not self._found:
             raise InputError(f"{url}: no such bucket, or no object is there")
+        self.size: int = sum(info.size for info in self._found)
 
     def _list(self) -> list[fs.FileInfo]:
         path = self._path
@@ -92,20 +85,20 @@ class _Listing:
                     elif len(pattern) == 1:
                         yield info
 
-    def __iter__(self) -> Iterator[StoredObject]:
+    def __iter__(self) -> Iterator[File]:
         threads = ThreadPoolExecutor(_FETCHED_AHEAD)
-        ahead: deque[StoredObject] = deque()
+        ahead: deque[File] = deque()
         try:
             for info in self._found:
                 opener: Callable[[], BinaryIO] = partial(self._open, info.path)
                 if info.size <= _MAX_FETCHED_BYTES:
-                    opener = threads.submit(self._fetch, info.path).result
-                ahead.append(StoredObject(f"s3://{info.path}", info.path == self._path, opener))
+                    opener = partial(_open_fetched, threads.submit(self._fetch, info.path))
+                ahead.append(File(f"s3://{info.path}", info.path == self._path, info.size, opener))
                 if len(ahead) > _FETCHED_AHEAD:
                     yield ahead.popleft()
             yield from ahead
         finally:
-            threads.shutdown(cancel_futures=True)
+            threads.shutdown(wait=False)  # the last objects are opened only after this
 
     def _open(self, path: str) -> BinaryIO:
         try:
@@ -113,9 +106,13 @@ class _Listing:
         except (OSError, pa.ArrowException) as error:
             raise OSError(_reason(error)) from None
 
-    def _fetch(self, path: str) -> BinaryIO:
+    def _fetch(self, path: str) -> bytes:
         with self._open(path) as file:
-            return io.BytesIO(file.read())
+            return file.read()
+
+
+def _open_fetched(contents: Future[bytes]) -> BinaryIO:
+    return io.BytesIO(contents.result())
 
 
 def _is_under(names: list[str], pattern: list[str]) -> bool:
