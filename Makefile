@@ -1,17 +1,28 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
-# These watch real time pass, so no other test may compete for the cores.
-ALONE := $(addprefix tests/,agent collectors demo examples outbox receiver)
+# These watch real time pass, or need a server that is still compiling, so they run after the rest, one by one.
+ALONE := $(addprefix tests/,agent backends/test_jaeger.py collectors demo)
+# The tests start Python hundreds of times, and each start would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-lowest lint notebook
+.PHONY: demo test test-together test-alone servers test-quick test-lowest lint notebook
 
 demo: .venv/.demo
 	$(BIN)/otel-gap demo
 
 test: .venv/.dev
-	$(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore=,$(ALONE))
-	$(BIN)/pytest $(ALONE)
+	$(MAKE) --no-print-directory --keep-going --jobs 2 servers test-together
+	$(MAKE) --no-print-directory test-alone
+
+servers: .venv/.dev
+	nice $(BIN)/python -m tests.servers
+
+test-together: .venv/.dev
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --durations 10 $(addprefix --ignore=,$(ALONE))
+
+test-alone: .venv/.dev
+	$(BIN)/pytest --durations 10 $(ALONE)
 
 test-quick: .venv/.dev
 	$(BIN)/pytest -m "not slow"

@@ -20,19 +20,19 @@ def no_tracing(monkeypatch):
     monkeypatch.setattr(trace, "get_tracer_provider", trace.NoOpTracerProvider)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def mariadb_server():
     with mariadb() as server:
         yield server
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def postgres_server():
     with postgres() as server:
         yield server
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def redis_server():
     with Redis() as server:
         yield server

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from subprocess import Popen
 
+import yaml
+
 from tests.servers import free_port, install_step, installed, listening, running
 from tests.servers.registries import go_build, go_download
 from tests.support import ROOT
@@ -21,20 +23,26 @@ def _name(prefix):
 
 
 def _generate(folder):
-    """Writes the Collector's Go module. The builder would also download what only tests need."""
+    """Writes the Collector's Go module."""
     builder = re.search(r"go run (\S+)", MANIFEST.read_text())[1]
     program = go_build(".", folder / "builder", module=go_download(builder, folder))
-    install_step(program, "--config", MANIFEST, "--skip-get-modules", "--skip-compilation", cwd=folder)
+    # With `true` for Go it skips `go mod tidy`, which downloads what every dependency's tests need.
+    manifest = yaml.safe_load(MANIFEST.read_text())
+    manifest["dist"]["go"] = "true"
+    (folder / "manifest.yaml").write_text(yaml.safe_dump(manifest))
+    install_step(
+        program, "--config=manifest.yaml", "--skip-strict-versioning", "--skip-compilation", cwd=folder
+    )
 
 
 def built_with_collector(name, package, *options):
     """A program that is compiled in the Collector's module, so that both share their dependencies."""
 
     def build(folder):
-        module = shutil.copytree(installed(_name("collector-module"), _generate) / "build", folder / "module")
+        module = shutil.copytree(installed(_name("collector-source"), _generate) / "build", folder / "module")
         go_build(package, folder / name, "-mod=mod", *options, module=module)
 
-    return installed(_name("collector" if package == "." else name), build) / name
+    return installed(_name(name), build) / name
 
 
 def otelcol():

@@ -1,21 +1,42 @@
 """Real Jaegers, with their storage in memory: version 2, built from its Go module, and conda-forge's 1.31."""
 
 import json
+import re
+import shutil
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
-from tests.servers import free_port, installed, listening, post, running
+from tests.servers import free_port, install_step, installed, listening, post, running
 from tests.servers.registries import conda_package, go_build, go_download
 
 MODULE_VERSION = "v1.75.0"  # its cmd/jaeger is Jaeger 2.12
+# Each of these has a line that imports it and a line that registers it.
+_UNUSED = re.compile(
+    r"^.*(kafka|prometheus|spanmetrics|sampling|filterp|attributesp|jaegerreceiver|zipkin|sigv4|healthcheck"
+    r"|remotestorage|storagecleaner|mappings).*\n",
+    re.MULTILINE,
+)
+
+
+def _build(folder):
+    """Compiles cmd/jaeger without the databases and the pipeline's components that no test uses."""
+    original = go_download(f"github.com/jaegertracing/jaeger@{MODULE_VERSION}", folder)
+    source = shutil.copytree(original, folder / "source")
+    install_step("chmod", "-R", "u+w", source)
+    command = source / "cmd" / "jaeger"
+    for path in (command / "main.go", command / "internal" / "components.go"):
+        path.write_text(_UNUSED.sub("", path.read_text()))
+    storage = command / "internal" / "extension" / "jaegerstorage"
+    shutil.rmtree(storage)
+    storage.mkdir()
+    shutil.copy(Path(__file__).with_name("jaeger_storage.go"), storage)
+    go_build("./cmd/jaeger", folder / "jaeger", module=source)
+    shutil.rmtree(source)
 
 
 def jaeger_2_program():
-    def build(folder):
-        source = go_download(f"github.com/jaegertracing/jaeger@{MODULE_VERSION}", folder)
-        go_build("./cmd/jaeger", folder / "jaeger", module=source)
-
-    return installed(f"jaeger-2-{MODULE_VERSION}", build) / "jaeger"
+    return installed(f"jaeger-2-small-{MODULE_VERSION}", _build) / "jaeger"
 
 
 def jaeger_1_program():
@@ -30,7 +51,7 @@ def jaeger_2(folder):
         "receivers": {"otlp": {"protocols": {"http": {"endpoint": f"127.0.0.1:{otlp}"}}}},
         "exporters": {"jaeger_storage_exporter": {"trace_storage": "memory"}},
         "extensions": {
-            "jaeger_storage": {"backends": {"memory": {"memory": {"max_traces": 100_000}}}},
+            "jaeger_storage": {},
             "jaeger_query": {
                 "storage": {"traces": "memory"},
                 "http": {"endpoint": f"127.0.0.1:{query}"},
