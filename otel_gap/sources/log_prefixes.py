@@ -62,6 +62,8 @@ class PrefixRemover:
 
     def remove(self, line: bytes) -> tuple[bytes, bytes | None]:
         """The line's writer and its text, which is None until its last part comes."""
+        if line.startswith((b" ", b"\t")) and not self._unfinished:  # most lines, and no prefix begins so
+            return b"", _without_colours(line).rstrip(b"\r")
         writer, text, is_whole = _split(_without_colours(line).rstrip(b"\r"))
         if not is_whole:
             parts = self._unfinished.setdefault(writer, bytearray())

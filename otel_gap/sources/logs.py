@@ -24,7 +24,7 @@ _JSON_STARTS = (b"{", b"[{", b'"', b"}", b"]")
 _COMMENT = b"//"  # Grafana's snapshots begin with a table in comments
 _LOGGED_LINE = re.compile(
     rb"^(?:\[?\d{2,4}[-/:]\d\d[-/:]\d\d|\[[A-Za-z]|[A-Z][a-z]{2} [ \d]?\d|(?:INFO|WARN|DEBUG|ERROR)|//"
-    rb'|\{ ?"(?:@timestamp|level|time|timestamp|ts|message|msg|log)": ?.*"(?:level|msg|message|stream)":)',
+    rb'|\{.*"(?:level|levelname|log\.level|severity|msg)":)',
     re.MULTILINE,
 )
 # Exporters that print too little, and what to use in their place.

@@ -93,7 +93,7 @@ def test_containers_whose_lines_alternate_are_read_apart(prefix, saved):
 @pytest.mark.parametrize("name", LOGS)
 def test_spans_are_found_after_a_long_start_and_across_chunks(name, saved, monkeypatch):
     monkeypatch.setattr(streams, "CHUNK_BYTES", 1000)
-    start = b'{"level":"info","trace_id":"4bf92f35","span_id":"a1b2","msg":"warming up"}\n' * 4000
+    start = b'{"name":"shop","level":30,"trace_id":"4bf92f35","span_id":"a1b2","msg":"warming up"}\n' * 4000
     assert spans_of(saved(start + log(name))) == spans_of(DATA / name)
 
 

@@ -57,7 +57,17 @@ class JsonFormat(Format[JsonKeys]):
 def keys(*choices: str) -> Callable[[JsonKeys], bool]:
     """Matches an object with all the keys of any one choice. `a b|c` stands for `a`, and `b` or `c`."""
     wanted = [[paths.split("|") for paths in choice.split()] for choice in choices]
-    return lambda found: any(all(any(map(found.has, paths)) for paths in choice) for choice in wanted)
+
+    def matches(found: JsonKeys) -> bool:  # runs for each object, where generators would be slow
+        for choice in wanted:
+            for paths in choice:
+                if not any(map(found.has, paths)):
+                    break
+            else:
+                return True
+        return False
+
+    return matches
 
 
 def _is_framed(head: bytes) -> bool:
