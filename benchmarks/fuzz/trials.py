@@ -4,11 +4,13 @@ import random
 import re
 from pathlib import Path
 
+import otel_gap
 from benchmarks.fuzz.targets import TARGETS
 from otel_gap.errors import InputError
 from otel_gap.sources.options import ReadLog, ReadOptions
 from otel_gap.sources.reader import read
 
+_ANALYZE_EVERY = 25  # what a parser lets through must not break the analysis, which takes far longer
 _MAX_KEPT_INPUTS, _MAX_KEPT_BYTES = 300, 30_000
 
 
@@ -43,6 +45,8 @@ class Trials:
         self.count += 1
         spans, message = outcome(self.path)
         self.with_spans += spans > 0
+        if spans and self.count % _ANALYZE_EVERY == 0:
+            otel_gap.analyze(self.path)
         message = re.sub(r"\d+|'.*?'", "", message)
         if spans and message not in self._messages and len(data) < _MAX_KEPT_BYTES:
             self._messages.add(message)

@@ -88,7 +88,7 @@ class Archive:
 
     def _tar(self) -> Iterator[Member]:
         try:
-            with tarfile.open(fileobj=cast(Any, self.stream), mode="r|") as archive:
+            with tarfile.open(fileobj=cast(Any, _EndingStream(self.stream)), mode="r|") as archive:
                 for count, member in enumerate(iter(archive.next, None), 1):
                     _check_count(count)
                     cast(Any, archive).members.clear()  # it would keep every header
@@ -98,6 +98,20 @@ class Archive:
                         yield member.name, member.size, partial(archive.extractfile, member)
         except _DAMAGE as error:
             self.stream.tear(f"it is cut off or damaged ({error})")
+
+
+class _EndingStream:
+    """`tarfile` skips a member by reading as much as its header claims, however long ago the data ended."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream, self._empty_reads = stream, 0
+
+    def read(self, size: int) -> bytes:
+        data = self._stream.read(size)
+        self._empty_reads += not data
+        if self._empty_reads > 2:
+            raise EOFError("unexpected end of data")
+        return data
 
 
 def _check_count(members: int) -> None:

@@ -50,6 +50,7 @@ def is_log(head: bytes) -> bool:
     start = head[: 16 * 1024]
     return bool(
         _LOGGED_LINE.search(start)
+        or any(marker in head for marker in _IN_JSON_MESSAGE)
         or log_prefixes.has_prefixes(start)
         or node_console.MARKER.search(head)
         or collector_debug.MARKER.search(head)

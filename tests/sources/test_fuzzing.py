@@ -1,5 +1,8 @@
 """A short sample of what `python -m benchmarks.fuzz` does, and the faults that it has found."""
 
+import tarfile
+
+import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.fuzz.targets import TARGETS
@@ -48,3 +51,18 @@ def test_a_long_key_is_not_copied_for_each_of_its_members():
 def test_a_cell_of_thousands_of_digits_is_refused_at_once():
     with pytest.raises(InputError, match="not a duration"):
         parse_duration("9" * 200_000)
+
+
+def test_a_tar_member_that_claims_exabytes_ends_with_the_file(saved):
+    header = tarfile.TarInfo(".hidden")
+    header.size = 2**62
+    assert "cut off or damaged" in outcome(saved(header.tobuf(tarfile.GNU_FORMAT)))[1]
+
+
+def test_damaged_text_in_a_stored_span_table_is_refused(saved):
+    table = pq.read_table(DATA / "span-table-v1.parquet")
+    pq.write_table(table, path := saved(b""), compression="none", write_statistics=False)
+    name = table["name"][0].as_py().encode()
+    assert (
+        "not a whole Parquet file" in outcome(saved(path.read_bytes().replace(name, b"\xff" + name[1:])))[1]
+    )

@@ -59,6 +59,7 @@ def _parts(file: pq.ParquetFile, options: ReadOptions, expansion: Expansion) -> 
             yield from map(table.decode, file.iter_batches(BATCH_ROWS, [group], table.needed))
         else:
             for batch in file.iter_batches(_GROUP_ROWS, [group]):
+                batch.validate(full=True)  # the reader takes damaged text for UTF-8
                 yield DecodedSpans(batches=[upgraded(batch)], place=len(batch))
 
 
