@@ -104,6 +104,7 @@ def fork():
         gaps = counts["gap"]
         with request():
             time.sleep(0.03)
+        provider.force_flush()
         is_watched = counts["gap"] > gaps and not guard._failures
         GapInstrumentor().uninstrument()
         os._exit(0 if is_watched and gc.get_threshold() == THRESHOLD else 1)

@@ -1,6 +1,7 @@
 """Find the time that a trace does not explain, and say what it was."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -22,4 +23,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if find_spec(_HOMES[name]) is None:
+        raise ImportError(
+            f"otel_gap.{name} is part of the analyzer: install otel-gap in place of otel-gap-agent"
+        )
     return getattr(import_module(_HOMES[name]), name)

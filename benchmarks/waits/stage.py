@@ -93,6 +93,7 @@ class Stage(ExitStack):
 
     def gap(self):
         """The longest gap of the request."""
+        self.provider.force_flush()
         spans = self.exporter.get_finished_spans()
         requests = {span.context.span_id for span in spans if span.name.endswith("request")}
         gaps = [span for span in spans if span.name.startswith("gap ") and span.parent.span_id in requests]

@@ -3,10 +3,9 @@
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from datetime import timedelta
 from enum import StrEnum
-from typing import Any, TypeVar
-
-from opentelemetry.instrumentation.environment_variables import OTEL_PYTHON_DISABLED_INSTRUMENTATIONS
+from typing import Any, SupportsFloat, TypeVar
 
 from otel_gap.agent import environment_variables as names
 from otel_gap.agent.guard import warn_once
@@ -15,6 +14,9 @@ from otel_gap.durations import parse_duration
 from otel_gap.errors import InputError
 
 T = TypeVar("T")
+Duration = str | float | timedelta  # a number is seconds
+
+DISABLED_VARIABLE = "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"
 
 
 class Detect(StrEnum):
@@ -24,7 +26,7 @@ class Detect(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class AgentSettings:
     detect: Detect
     min_gap: float  # seconds
     stall_after: float  # seconds
@@ -34,12 +36,12 @@ class Settings:
 def read_settings(
     *,
     detect: str | None = None,
-    min_gap: str | float | None = None,
-    stall_after: str | float | None = None,
+    min_gap: Duration | None = None,
+    stall_after: Duration | None = None,
     stall_exempt: str | Iterable[str] | None = None,
-) -> Settings:
+) -> AgentSettings:
     """A bad argument raises. A bad variable only warns, since it must not stop a deployment."""
-    return Settings(
+    return AgentSettings(
         detect=_choose(detect, names.OTEL_PYTHON_GAP_DETECT, Detect.KAFKA, _detect),
         min_gap=_choose(min_gap, names.OTEL_PYTHON_GAP_MIN, DEFAULT_MIN_GAP, _seconds),
         stall_after=_choose(stall_after, names.OTEL_PYTHON_GAP_STALL_AFTER, DEFAULT_STALL_AFTER, _seconds),
@@ -48,7 +50,7 @@ def read_settings(
 
 
 def is_disabled(instrumentation: str) -> bool:
-    return instrumentation in _items(os.environ.get(OTEL_PYTHON_DISABLED_INSTRUMENTATIONS, ""))
+    return instrumentation in _items(os.environ.get(DISABLED_VARIABLE, ""))
 
 
 def _choose(argument: object, variable: str, default: str, parse: Callable[[Any], T]) -> T:
@@ -68,8 +70,12 @@ def _detect(value: object) -> Detect:
         raise InputError(f"{value!r} is not something to detect: give kafka, all or off") from None
 
 
-def _seconds(value: str | float) -> float:
-    return parse_duration(value if isinstance(value, str) else f"{value:.9f}s")
+def _seconds(value: object) -> float:
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    if isinstance(value, SupportsFloat) and not isinstance(value, str | bool):
+        value = f"{float(value):.9f}s"
+    return parse_duration(str(value))
 
 
 def _items(value: str | Iterable[str]) -> tuple[str, ...]:

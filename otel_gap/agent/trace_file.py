@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from math import isfinite
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 from opentelemetry.trace import SpanContext
 
-from otel_gap.agent.guard import guarded
+from otel_gap.agent.guard import guarded, tolerating
 
 
 class TraceFile(SpanProcessor):
@@ -27,7 +26,7 @@ class TraceFile(SpanProcessor):
     @guarded
     def on_end(self, span: ReadableSpan) -> None:
         line = json.dumps(_request(span), separators=(",", ":")).encode() + b"\n"
-        with suppress(FileNotFoundError):  # a process that outlived `otel-gap run`
+        with tolerating(FileNotFoundError):  # a process that outlived `otel-gap run`
             # Opened each time: a daemon closes what it inherits, and the number then names a file of its own.
             descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
             try:

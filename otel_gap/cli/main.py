@@ -13,7 +13,7 @@ from otel_gap.errors import InputError
 from otel_gap.report.terminal import printable
 
 # Each is a module of this package whose `command` is a function or a Typer group.
-COMMANDS = ("demo", "analyze", "show", "convert", "run", "threads", "alerts", "serve", "outbox")
+COMMANDS = ("demo", "analyze", "show", "convert", "run", "doctor", "threads", "alerts", "serve", "outbox")
 BAD_INPUT = 2
 
 

@@ -1,45 +1,46 @@
-"""A knot of the wait-for graph -> its kind, its chain and its cure."""
+"""Describes a blocked group of threads as a stall: its kind, its chain and its cure."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from otel_gap.threads.advice import advise
-from otel_gap.threads.graph import Knot, by_name, owner_of
-from otel_gap.threads.model import On, Pool, Snapshot, Thread
-from otel_gap.threads.places import own_frame
+from otel_gap.threads.graph import BlockedGroup, by_name, owner_of
+from otel_gap.threads.model import Pool, Snapshot, Thread
 from otel_gap.threads.result import Kind, Link, Proof, Stall
+from otel_gap.waits.model import On
+from otel_gap.waits.own_frame import own_frame
 
 # Waits that some other work must end, though nobody can be named as their owner.
 _NEEDS_OTHER_WORK = (On.SEMAPHORE, On.FUTURE, On.LATCH, On.CONDITION, On.QUEUE)
-_MOST_LINKS = 16  # of the waiters, and again of a cycle
+_MAX_LINKS = 16  # of the waiters, and again of a cycle
 _SEVERITY = (Kind.DEADLOCK, Kind.POOL_STARVATION, Kind.BLOCKED)
 
 
-def describe(knot: Knot, snapshot: Snapshot, *, lasted: bool) -> Stall:
-    """The stall that this knot is. `lasted` says that it was seen for more than a moment."""
-    chain = _waiter_links(knot, snapshot) + _core_links(knot, snapshot)
-    pool = starved_pool(knot, snapshot)
+def describe(group: BlockedGroup, snapshot: Snapshot, *, lasted: bool) -> Stall:
+    """The stall that this group is. `lasted` says that it was seen for more than a moment."""
+    chain = _waiter_links(group, snapshot) + _core_links(group, snapshot)
+    pool = starved_pool(group, snapshot)
     if pool:
         kind = Kind.POOL_STARVATION
-        chain.append(_pool_link(pool, knot, snapshot))
-    elif knot.cycle and all(thread.wait and thread.wait.proven for thread in knot.cycle):
+        chain.append(_pool_link(pool, group, snapshot))
+    elif group.cycle and all(thread.wait and thread.wait.proven for thread in group.cycle):
         kind = Kind.DEADLOCK
     else:
         kind = Kind.BLOCKED
-        if pool := _captive_pool(knot, snapshot):
-            chain.append(_pool_link(pool, knot, snapshot))
+        if pool := _captive_pool(group, snapshot):
+            chain.append(_pool_link(pool, group, snapshot))
     proven = kind is Kind.DEADLOCK or all(link.basis is Proof.PROVEN for link in chain)
-    endless = kind is Kind.DEADLOCK and not any(thread.wait and thread.wait.timed for thread in knot.cycle)
+    endless = kind is Kind.DEADLOCK and not any(thread.wait and thread.wait.timed for thread in group.cycle)
     return Stall(
         kind=kind,
-        root=knot.root.name,
-        blocked=len(knot.behind) + len(knot.cycle[1:]),
-        peers=len(knot.peers),
+        root=group.root.name,
+        blocked=len(group.behind) + len(group.cycle[1:]),
+        peers=len(group.peers),
         basis=_proof(proven),
         confirmed=lasted or endless,
         chain=tuple(chain),
-        advice=advise(knot, pool),
-        stack=tuple(map(str, knot.root.stack)),
+        advice=advise(group, pool),
+        stack=tuple(map(str, group.root.stack)),
     )
 
 
@@ -49,19 +50,19 @@ def severity(stall: Stall) -> tuple[bool, int, int, str]:
     return doubtful, -stall.blocked - stall.peers, _SEVERITY.index(stall.kind), stall.root
 
 
-def starved_pool(knot: Knot, snapshot: Snapshot) -> Pool | None:
-    root = knot.root
-    if knot.cycle or not root.pool or not root.wait or root.wait.on not in _NEEDS_OTHER_WORK:
+def starved_pool(group: BlockedGroup, snapshot: Snapshot) -> Pool | None:
+    root = group.root
+    if group.cycle or not root.pool or not root.wait or root.wait.on not in _NEEDS_OTHER_WORK:
         return None
     pool = snapshot.pools[root.pool]
     return pool if not pool.free and pool.queued != 0 else None
 
 
-def _captive_pool(knot: Knot, snapshot: Snapshot) -> Pool | None:
+def _captive_pool(group: BlockedGroup, snapshot: Snapshot) -> Pool | None:
     """The same cycle, entered elsewhere: the pool that may owe the root something is itself behind it."""
-    if knot.cycle or not knot.root.wait or knot.root.wait.on not in (On.SEMAPHORE, On.LATCH):
+    if group.cycle or not group.root.wait or group.root.wait.on not in (On.SEMAPHORE, On.LATCH):
         return None
-    behind = Counter(thread.pool for thread in knot.behind if thread.pool and thread.pool != knot.root.pool)
+    behind = Counter(thread.pool for thread in group.behind if thread.pool and thread.pool != group.root.pool)
     pools = [
         snapshot.pools[key] for key, count in behind.items() if count == len(snapshot.pools[key].workers)
     ]
@@ -73,33 +74,33 @@ def _captive_pool(knot: Knot, snapshot: Snapshot) -> Pool | None:
     return min(filter(has_work, pools), key=lambda pool: (len(pool.workers), pool.name), default=None)
 
 
-def _waiter_links(knot: Knot, snapshot: Snapshot) -> list[Link]:
-    place: dict[str, object] = {thread.id: thread.id if knot.cycle else "root" for thread in knot.core}
+def _waiter_links(group: BlockedGroup, snapshot: Snapshot) -> list[Link]:
+    place: dict[str, object] = {thread.id: thread.id if group.cycle else "root" for thread in group.core}
     depth = dict.fromkeys(place, 0)
     numbers: dict[object, int] = {}
-    groups: dict[int, list[Thread]] = defaultdict(list)
-    for thread in knot.behind:
+    alike: dict[int, list[Thread]] = defaultdict(list)
+    for thread in group.behind:
         assert thread.wait and thread.wait.owner
         owner = thread.wait.owner
         number = numbers.setdefault((thread.stack, thread.wait.what, place[owner]), len(numbers))
         place[thread.id], depth[thread.id] = number, depth[owner] + 1
-        groups[number].append(thread)
-    # A group weighs as much as all that are behind it, so the heaviest groups are connected to the root.
+        alike[number].append(thread)
+    # A group weighs as much as all that are behind it, so the heaviest alike are connected to the root.
     weight: Counter[str | None] = Counter()
-    for thread in reversed(knot.behind):
+    for thread in reversed(group.behind):
         weight[thread.id] += 1
         weight[thread.wait.owner if thread.wait else None] += weight[thread.id]
-    ranked = sorted(groups.values(), key=lambda group: -sum(weight[thread.id] for thread in group))
-    shown = sorted(ranked[:_MOST_LINKS], key=lambda group: -depth[group[0].id])
-    rest = [thread for group in ranked[_MOST_LINKS:] for thread in group]
-    return [*_summary(rest, "behind these"), *(_link(group, snapshot) for group in shown)]
+    ranked = sorted(alike.values(), key=lambda threads: -sum(weight[thread.id] for thread in threads))
+    shown = sorted(ranked[:_MAX_LINKS], key=lambda threads: -depth[threads[0].id])
+    rest = [thread for threads in ranked[_MAX_LINKS:] for thread in threads]
+    return [*_summary(rest, "behind these"), *(_link(threads, snapshot) for threads in shown)]
 
 
-def _core_links(knot: Knot, snapshot: Snapshot) -> list[Link]:
-    if not knot.cycle:
-        return [_link(knot.core, snapshot, first=knot.root)]
-    shown = [_link([thread], snapshot) for thread in knot.cycle[:_MOST_LINKS]]
-    return [*shown, *_summary(knot.cycle[_MOST_LINKS:], "in the cycle")]
+def _core_links(group: BlockedGroup, snapshot: Snapshot) -> list[Link]:
+    if not group.cycle:
+        return [_link(group.core, snapshot, first=group.root)]
+    shown = [_link([thread], snapshot) for thread in group.cycle[:_MAX_LINKS]]
+    return [*shown, *_summary(group.cycle[_MAX_LINKS:], "in the cycle")]
 
 
 def _link(threads: Sequence[Thread], snapshot: Snapshot, first: Thread | None = None) -> Link:
@@ -121,7 +122,7 @@ def _link(threads: Sequence[Thread], snapshot: Snapshot, first: Thread | None = 
             text += f" and {others:,} like it" if others else ""
         elif wait.on is On.LOCK or wait.on in _NEEDS_OTHER_WORK:
             text += "" if wait.queued_on else ", which has no known owner"
-    at = own_frame(first.stack)
+    at = own_frame(first.stack, snapshot.package)
     return Link(
         thread=first.name,
         count=len(threads),
@@ -148,13 +149,13 @@ def _summary(threads: Sequence[Thread], where: str) -> list[Link]:
     return [link]
 
 
-def _pool_link(pool: Pool, knot: Knot, snapshot: Snapshot) -> Link:
+def _pool_link(pool: Pool, group: BlockedGroup, snapshot: Snapshot) -> Link:
     size = len(pool.workers)
-    holder = (knot.root if knot.root.id in pool.workers else snapshot.threads[pool.workers[0]]).name
+    holder = (group.root if group.root.id in pool.workers else snapshot.threads[pool.workers[0]]).name
     workers = f"its only worker is {holder}" if size == 1 else f"none of its {size:,} workers is free"
     # The cycle is closed only when the awaited work is seen in the queue, and no worker can ever come free.
-    proven = all(each.pool and each.wait and each.wait.queued_on == each.pool for each in knot.core)
-    proven = proven and set(pool.workers) <= {thread.id for thread in knot.members}
+    proven = all(each.pool and each.wait and each.wait.queued_on == each.pool for each in group.core)
+    proven = proven and set(pool.workers) <= {thread.id for thread in group.members}
     if pool.queued is None:
         text = f"if the work that would end this wait is queued on {pool.name}, it cannot start: {workers}"
     else:

@@ -6,14 +6,15 @@ from heapq import nsmallest
 from itertools import takewhile
 
 from otel_gap.threads.diagnosis import describe, severity, starved_pool
-from otel_gap.threads.graph import Knot, find_knots, merge_alike, semaphore_of
-from otel_gap.threads.model import On, Snapshot, Thread
+from otel_gap.threads.graph import BlockedGroup, find_groups, merge_alike, semaphore_of
+from otel_gap.threads.model import Snapshot, Thread
 from otel_gap.threads.readers.files import read_file
 from otel_gap.threads.result import Diagnosis, Group, Stall
+from otel_gap.waits.model import On
 
 _CROWD = 3  # in a single dump, fewer than this behind a running thread are a moment's contention
 _NAMES_SHOWN = 3
-_MOST_GROUPS = 100
+_MAX_GROUPS = 100
 
 
 def diagnose_files(names: Iterable[str]) -> Diagnosis:
@@ -26,15 +27,15 @@ def diagnose(snapshots: Sequence[Snapshot]) -> Diagnosis:
     stalls: list[Stall] = []
     busy: list[str] = []
     for *earlier, last in processes:
-        for knot in _candidates(last):
+        for group in _candidates(last):
             if not earlier:
-                if not _is_momentary(knot):
-                    stalls.append(describe(knot, last, lasted=False))
+                if not _is_momentary(group):
+                    stalls.append(describe(group, last, lasted=False))
                 continue
-            seen = len(list(takewhile(bool, (_stood_still(knot, other) for other in reversed(earlier)))))
+            seen = len(list(takewhile(bool, (_stood_still(group, other) for other in reversed(earlier)))))
             # Two dumps out of more can match by chance, unless the CPU clocks show that nothing ran.
-            lasted = seen == len(earlier) or (seen > 0 and knot.root.cpu_ms is not None)
-            stall = describe(knot, last, lasted=lasted)
+            lasted = seen == len(earlier) or (seen > 0 and group.root.cpu_ms is not None)
+            stall = describe(group, last, lasted=lasted)
             if seen or stall.confirmed:
                 stalls.append(stall)
             else:
@@ -77,49 +78,49 @@ def _same_process(one: Snapshot, other: Snapshot) -> bool:
     return not one.threads.keys().isdisjoint(other.threads)
 
 
-def _candidates(snapshot: Snapshot) -> list[Knot]:
-    knots = find_knots(snapshot)
-    found = [knot for knot in knots if knot.cycle or knot.behind]
-    roots = {knot.root.id for knot in found}
-    pools = {knot.root.pool for knot in found if starved_pool(knot, snapshot)}
+def _candidates(snapshot: Snapshot) -> list[BlockedGroup]:
+    groups = find_groups(snapshot)
+    found = [group for group in groups if group.cycle or group.behind]
+    roots = {group.root.id for group in found}
+    pools = {group.root.pool for group in found if starved_pool(group, snapshot)}
     # With nobody behind them, only two kinds of wait are worth a word: for a lock whose holder is
     # not in the dump, and of a whole pool for work that may be its own.
-    alone = [knot for knot in knots if knot.root.id not in roots and knot.root.wait]
-    on_semaphore = {key: knot for knot in found if (key := semaphore_of(knot.root))}
-    for knot in merge_alike(alone, snapshot):
-        wait, pool = knot.root.wait, starved_pool(knot, snapshot)
+    alone = [group for group in groups if group.root.id not in roots and group.root.wait]
+    on_semaphore = {key: group for group in found if (key := semaphore_of(group.root))}
+    for group in merge_alike(alone, snapshot):
+        wait, pool = group.root.wait, starved_pool(group, snapshot)
         assert wait
         if wait.semaphore in on_semaphore:
-            on_semaphore[wait.semaphore].peers += knot.core
+            on_semaphore[wait.semaphore].peers += group.core
             continue
         if wait.on is On.LOCK:
-            found.append(knot)
+            found.append(group)
             continue
-        core = {thread.id for thread in knot.core}
-        whole_pool = pool and knot.root.pool not in pools and core.issuperset(pool.workers)
+        core = {thread.id for thread in group.core}
+        whole_pool = pool and group.root.pool not in pools and core.issuperset(pool.workers)
         # A lone worker on a latch or a semaphore is how many services wait for their shutdown.
-        gated = knot.peers and wait.on in (On.SEMAPHORE, On.LATCH) and not wait.timed
+        gated = group.peers and wait.on in (On.SEMAPHORE, On.LATCH) and not wait.timed
         if whole_pool and (wait.on is On.FUTURE or gated):
-            found.append(knot)
+            found.append(group)
     return found
 
 
-def _is_momentary(knot: Knot) -> bool:
-    if knot.cycle:
+def _is_momentary(group: BlockedGroup) -> bool:
+    if group.cycle:
         return False
-    if knot.root.wait and knot.root.wait.on is On.LOCK:  # between two holders, perhaps
-        return len(knot.members) < _CROWD
-    return knot.root.running and len(knot.behind) < _CROWD
+    if group.root.wait and group.root.wait.on is On.LOCK:  # between two holders, perhaps
+        return len(group.members) < _CROWD
+    return group.root.running and len(group.behind) < _CROWD
 
 
-def _stood_still(knot: Knot, earlier: Snapshot) -> bool:
+def _stood_still(group: BlockedGroup, earlier: Snapshot) -> bool:
     def unmoved(thread: Thread) -> bool:
         before = earlier.threads.get(thread.id)
         return before is not None and _unmoved(before, thread)
 
-    if knot.cycle:
-        return all(map(unmoved, knot.cycle))
-    return any(map(unmoved, knot.core)) and (not knot.behind or any(map(unmoved, knot.behind)))
+    if group.cycle:
+        return all(map(unmoved, group.cycle))
+    return any(map(unmoved, group.core)) and (not group.behind or any(map(unmoved, group.behind)))
 
 
 def _unmoved(before: Thread, now: Thread) -> bool:
@@ -148,7 +149,7 @@ def _groups(threads: Iterable[Thread]) -> tuple[Group, ...]:
     for thread in threads:
         if thread.stack:
             alike[thread.stack, _state(thread)].append(thread.name)
-    largest = nsmallest(_MOST_GROUPS, alike.items(), key=lambda group: (-len(group[1]), min(group[1])))
+    largest = nsmallest(_MAX_GROUPS, alike.items(), key=lambda group: (-len(group[1]), min(group[1])))
     return tuple(
         Group(
             count=len(names),

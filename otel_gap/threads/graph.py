@@ -9,13 +9,13 @@ from otel_gap.threads.model import Snapshot, Thread
 
 
 @dataclass(slots=True)
-class Knot:
+class BlockedGroup:
     """A root and all that wait on it."""
 
     root: Thread
     cycle: list[Thread] = field(default_factory=list)  # from the root, each waiting for the next
     behind: list[Thread] = field(default_factory=list)  # outside the cycle; each comes after its owner
-    peers: list[Thread] = field(default_factory=list)  # roots of other knots, merged into this one
+    peers: list[Thread] = field(default_factory=list)  # roots of other groups, merged into this one
 
     @property
     def core(self) -> list[Thread]:
@@ -34,24 +34,24 @@ def owner_of(thread: Thread, snapshot: Snapshot) -> Thread | None:
     return snapshot.threads.get(thread.wait.owner) if thread.wait and thread.wait.owner else None
 
 
-def find_knots(snapshot: Snapshot) -> list[Knot]:
-    """Every thread is in exactly one; most are a knot of their own."""
+def find_groups(snapshot: Snapshot) -> list[BlockedGroup]:
+    """Every thread is in exactly one; most are a group of their own."""
     waiters = defaultdict(list)
-    knots = []
+    groups = []
     for thread in snapshot.threads.values():
         if owner := owner_of(thread, snapshot):
             waiters[owner.id].append(thread)
         else:
-            knots.append(Knot(thread))
-    knots += [Knot(cycle[0], cycle) for cycle in _cycles(snapshot)]
-    for knot in knots:
-        core = {thread.id for thread in knot.core}
-        knot.behind = [
-            waiter for thread in knot.core for waiter in waiters[thread.id] if waiter.id not in core
+            groups.append(BlockedGroup(thread))
+    groups += [BlockedGroup(cycle[0], cycle) for cycle in _cycles(snapshot)]
+    for group in groups:
+        core = {thread.id for thread in group.core}
+        group.behind = [
+            waiter for thread in group.core for waiter in waiters[thread.id] if waiter.id not in core
         ]
-        for thread in knot.behind:  # grows as it is read
-            knot.behind.extend(waiters[thread.id])
-    return knots
+        for thread in group.behind:  # grows as it is read
+            group.behind.extend(waiters[thread.id])
+    return groups
 
 
 def _cycles(snapshot: Snapshot) -> Iterable[list[Thread]]:
@@ -69,25 +69,25 @@ def _cycles(snapshot: Snapshot) -> Iterable[list[Thread]]:
             yield cycle[first:] + cycle[:first]
 
 
-def merge_alike(knots: Iterable[Knot], snapshot: Snapshot) -> list[Knot]:
-    """One knot for all whose roots wait for one semaphore or at one place, such as a dead socket."""
+def merge_alike(groups: Iterable[BlockedGroup], snapshot: Snapshot) -> list[BlockedGroup]:
+    """One group for all whose roots wait for one semaphore or at one place, such as a dead socket."""
 
-    def rank(knot: Knot) -> tuple[int, float, tuple[str, str]]:
-        pool = snapshot.pools.get(knot.root.pool or "")  # the smallest pool is the likeliest to starve
-        return -len(knot.behind), len(pool.workers) if pool else inf, by_name(knot.root)
+    def rank(group: BlockedGroup) -> tuple[int, float, tuple[str, str]]:
+        pool = snapshot.pools.get(group.root.pool or "")  # the smallest pool is the likeliest to starve
+        return -len(group.behind), len(pool.workers) if pool else inf, by_name(group.root)
 
-    alike: dict[object, list[Knot]] = defaultdict(list)
+    alike: dict[object, list[BlockedGroup]] = defaultdict(list)
     merged = []
-    for knot in knots:
-        if knot.cycle:
-            merged.append(knot)
+    for group in groups:
+        if group.cycle:
+            merged.append(group)
         else:
-            alike[semaphore_of(knot.root) or (knot.root.stack, knot.root.pool)].append(knot)
-    for group in alike.values():
-        first, *others = sorted(group, key=rank)
-        behind = [thread for knot in group for thread in knot.behind]
-        peers = [*first.peers, *(thread for knot in others for thread in knot.core)]
-        merged.append(Knot(first.root, behind=behind, peers=peers))
+            alike[semaphore_of(group.root) or (group.root.stack, group.root.pool)].append(group)
+    for similar in alike.values():
+        first, *others = sorted(similar, key=rank)
+        behind = [thread for group in similar for thread in group.behind]
+        peers = [*first.peers, *(thread for group in others for thread in group.core)]
+        merged.append(BlockedGroup(first.root, behind=behind, peers=peers))
     return merged
 
 

@@ -84,7 +84,7 @@ def test_an_unchanged_flask_app_shows_a_late_ack_and_a_quota_on_real_kafka(versi
         assert (end - start).total_seconds() * 1000 == pytest.approx(get_ms, rel=0.1)
         assert wait["parent_id"] == spans["POST /coupons"]["context"]["span_id"]
         assert wait["attributes"]["otel_gap.kafka.phase"] == "in-flight"
-        assert wait["attributes"]["code.function.name"] == "issue"
+        assert wait["attributes"]["code.function.name"] == "__main__.issue"
 
         kafka.limit_producer(client_id, 25_000)
         eventually(throttled, "a wait that is mostly throttle time")

@@ -1,6 +1,6 @@
 """Times what Kafka producers wait for.
 
-`journey`, `recorder` and `internals` know no client. The other modules are the hooks into one client each.
+`progress`, `recorder` and `internals` know no client. The other modules are the hooks into one client each.
 """
 
 from collections.abc import Callable

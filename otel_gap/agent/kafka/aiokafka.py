@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from time import monotonic_ns
@@ -11,11 +10,11 @@ from typing import Any
 
 from opentelemetry.trace import Span, SpanContext
 
-from otel_gap.agent.guard import guarded
+from otel_gap.agent.guard import guarded, tolerating
 from otel_gap.agent.kafka.aiokafka_future import DeliveryFuture
 from otel_gap.agent.kafka.aiokafka_internals import AiokafkaInternals, sending
 from otel_gap.agent.kafka.internals import after_noting
-from otel_gap.agent.kafka.journey import Record, new_record, slowest
+from otel_gap.agent.kafka.progress import Record, new_record, slowest
 from otel_gap.agent.kafka.recorder import TO_THE_COORDINATOR, Recorder
 from otel_gap.agent.patches import Method, Patches, when_imported
 from otel_gap.agent.runtime import Runtime
@@ -73,7 +72,7 @@ class _Hooks:
                 self._recorder.settled(record, error)
                 raise
             finally:
-                with suppress(ValueError):  # the collector closes an abandoned coroutine in any context
+                with tolerating(ValueError):  # the collector closes an abandoned coroutine in any context
                     sending.reset(token)
             return self._follow(future, record) or future
 

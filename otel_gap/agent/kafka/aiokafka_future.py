@@ -8,7 +8,7 @@ from time import monotonic_ns
 from typing import Any
 
 from otel_gap.agent.guard import guarded
-from otel_gap.agent.kafka.journey import NOTES, Record, slowest
+from otel_gap.agent.kafka.progress import NOTES, Record, slowest
 from otel_gap.agent.kafka.recorder import Recorder, calling_line
 
 # These functions of asyncio wait without `await`: each adds one callback to all the futures that it is given.

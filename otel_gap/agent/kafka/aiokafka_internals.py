@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from otel_gap.agent.kafka.internals import Internals, after_noting, leader_in, tolerant
-from otel_gap.agent.kafka.journey import NOTES, Journey, Producer, Record
+from otel_gap.agent.kafka.progress import NOTES, BatchProgress, ProducerNotes, Record
 from otel_gap.agent.patches import Method
 from otel_gap.conventions import Phase
 
@@ -19,7 +19,7 @@ sending: ContextVar[tuple[Any, Record] | None] = ContextVar("otel_gap.aiokafka.s
 
 
 class AiokafkaInternals(Internals):
-    """A batch's note is its first record, whose journey the others share."""
+    """A batch's note is its first record, whose progress the others share."""
 
     @tolerant
     def install(self, aiokafka: ModuleType) -> None:
@@ -81,23 +81,23 @@ class AiokafkaInternals(Internals):
     @tolerant
     def _note_request(self, request: Any, broker: int) -> None:
         now = monotonic_ns()
-        for journey in _journeys(request):
-            journey.sent(broker, now)
+        for progress in _progress_of(request):
+            progress.sent(broker, now)
 
     @tolerant
     def _note_response(self, request: Any, response: Any) -> None:
         now = monotonic_ns()
         throttle = getattr(response, "throttle_time_ms", 0) * 1_000_000
-        for journey in _journeys(request):
-            journey.answer(now)
+        for progress in _progress_of(request):
+            progress.answer(now)
             # The client ignores it, and the broker then leaves its next request unread for that long.
-            if throttle and journey.sent_to is not None:
-                journey.producer.throttled(journey.sent_to, now, now + throttle)
+            if throttle and progress.sent_to is not None:
+                progress.producer.throttled(progress.sent_to, now, now + throttle)
 
     @tolerant
     def _note_failure(self, will_retry: bool, _request: Any, _error: Any, batch: Any) -> None:
         if will_retry and (first := getattr(batch, NOTES, None)):
-            first.journey.retry()
+            first.progress.retry()
 
 
 def _before_noting(note: Callable[..., None], method: Method) -> Method:
@@ -114,23 +114,23 @@ def _attach(batch: Any) -> None:
         return
     producer, record = call
     if (first := getattr(batch, NOTES, None)) is None:
-        record.journey = Journey(_notes_on(producer), record.topic, batch._tp.partition)
+        record.progress = BatchProgress(_notes_on(producer), record.topic, batch._tp.partition)
         setattr(batch, NOTES, record)
     else:
-        record.journey = first.journey
+        record.progress = first.progress
 
 
-def _journeys(request: Any) -> list[Journey]:
+def _progress_of(request: Any) -> list[BatchProgress]:
     firsts = (getattr(batch, NOTES, None) for batch in request._batches.values())
-    return [first.journey for first in firsts if first]
+    return [first.progress for first in firsts if first]
 
 
-def _notes_on(producer: Any) -> Producer:
-    notes: Producer | None = getattr(producer, NOTES, None)
+def _notes_on(producer: Any) -> ProducerNotes:
+    notes: ProducerNotes | None = getattr(producer, NOTES, None)
     if notes is None:
         sender = producer._sender
         lingers = sender if hasattr(sender, "_linger_time") else producer._message_accumulator  # by version
         leader_of = partial(leader_in, weakref.ref(producer.client.cluster))
-        notes = Producer(sender._acks, lingers._linger_time * 1000, leader_of)
+        notes = ProducerNotes(sender._acks, lingers._linger_time * 1000, leader_of)
         setattr(producer, NOTES, notes)
     return notes

@@ -4,7 +4,6 @@ All that librdkafka tells of a record is its delivery report, and only inside a 
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import wraps
 from types import ModuleType
 from typing import Any
@@ -13,13 +12,13 @@ from confluent_kafka import KafkaError, KafkaException, cimpl
 from opentelemetry import trace
 
 from otel_gap import conventions as names
-from otel_gap.agent.guard import guarded
+from otel_gap.agent.extension_types import ExtensionSubclass, substitute
+from otel_gap.agent.guard import guarded, tolerating
 from otel_gap.agent.kafka.confluent_reports import Call, Reports, coded, serving
-from otel_gap.agent.kafka.journey import NOTES, Journey, Phases, Record, new_record
+from otel_gap.agent.kafka.progress import NOTES, BatchProgress, Phases, Record, new_record
 from otel_gap.agent.kafka.recorder import TO_THE_COORDINATOR, Recorder
 from otel_gap.agent.patches import Method
 from otel_gap.agent.runtime import Runtime
-from otel_gap.agent.stand_in import StandIn, substitute
 from otel_gap.conventions import Phase
 
 _CALLBACK = 4  # its position among the arguments of `produce`; `on_delivery` follows
@@ -42,7 +41,7 @@ def install(package: ModuleType, runtime: Runtime) -> Callable[[], None]:
     return undo
 
 
-class Producer(StandIn, cimpl.Producer):
+class Producer(ExtensionSubclass, cimpl.Producer):
     __slots__ = ()
     __doc__ = cimpl.Producer.__doc__
 
@@ -79,14 +78,14 @@ class Producer(StandIn, cimpl.Producer):
 @guarded
 def _start_notes(producer: Producer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     reports = Reports({**(args[0] if args and args[0] else {}), **kwargs})
-    with suppress(AttributeError):  # a subclass with slots
+    with tolerating(AttributeError):  # a subclass with slots
         setattr(producer, NOTES, reports)
 
 
 @guarded
 def _follow(recorder: Recorder, reports: Reports, record: Record) -> None:
     record.queued = record.started
-    record.journey = Journey(reports.producer, record.topic, None)
+    record.progress = BatchProgress(reports.producer, record.topic, None)
     span = trace.get_current_span(record.caller)
     scope = getattr(span, "instrumentation_scope", None)
     if scope and scope.name == _STOCK_SCOPE and getattr(span, "kind", None) is trace.SpanKind.PRODUCER:

@@ -4,7 +4,6 @@ import os
 import weakref
 from collections import deque
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from threading import get_ident
@@ -13,8 +12,8 @@ from typing import Any
 
 from opentelemetry.trace import get_current_span
 
-from otel_gap.agent.guard import guarded
-from otel_gap.agent.kafka.journey import Producer, Record
+from otel_gap.agent.guard import guarded, tolerating
+from otel_gap.agent.kafka.progress import ProducerNotes, Record
 from otel_gap.agent.kafka.recorder import CodedError, Recorder
 
 # A call that goes this long without a report has served all those that were lying in wait for it.
@@ -29,12 +28,12 @@ if hasattr(os, "register_at_fork"):
 
 
 class Reports:
-    """Our notes on one producer. Like the journeys, they take no lock."""
+    """Our notes on one producer. Like a batch's progress, they take no lock."""
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         acks = str(config.get("acks", config.get("request.required.acks")))
         linger = config.get("linger.ms", config.get("queue.buffering.max.ms"))
-        self.producer = Producer(int(acks) if acks.isdigit() else -1, _number(linger, default=5))
+        self.producer = ProducerNotes(int(acks) if acks.isdigit() else -1, _number(linger, default=5))
         self.default_callback: Callback | None = config.get("on_delivery")
         self.newest: Record | None = None
         self.is_full = False  # it refused a record, and nothing has left its queue since
@@ -63,8 +62,8 @@ class Reports:
             return
         try:
             _catching_up.add(thread)
-            with suppress(IndexError):  # none is left, whichever thread took the last
-                while True:
+            with tolerating(IndexError):  # another thread took the last
+                while self._arrived:
                     recorder, record, report = self._awaited.pop(self._arrived.popleft())
                     for error, message in report.items():  # none, if the client refused the record
                         served = record.queued + int((message.latency() or 0) * 1e9)
@@ -95,12 +94,12 @@ class Reports:
         self, recorder: Recorder, record: Record, call: "Call | None", error: Any, message: Any, served: int
     ) -> None:
         self.is_full = False
-        if (journey := record.journey) is not None:
+        if (progress := record.progress) is not None:
             partition = message.partition()
-            journey.partition = partition if partition is not None and partition >= 0 else None
-            journey.answer(call.date_of(record, served) if call else served)
+            progress.partition = partition if partition is not None and partition >= 0 else None
+            progress.answer(call.date_of(record, served) if call else served)
             # `flush` is this client's `get()`, except that it raises nothing: a failure still needs a span.
-            if error is None and call is not None and call.waited_for(record, journey.answered):
+            if error is None and call is not None and call.waited_for(record, progress.answered):
                 record.waiters += 1
         recorder.settled(record, None if error is None else coded(error))
 

@@ -31,6 +31,8 @@ def tolerant(method: Callable[Concatenate[S, P], R]) -> Callable[Concatenate[S, 
     def tolerantly(self: S, /, *args: P.args, **kwargs: P.kwargs) -> R | None:
         try:
             return method(self, *args, **kwargs)
+        except RecursionError:  # the application is at its limit, which says nothing of the client
+            return None
         except Exception:
             self._recorder.give_up_phases()
             return None

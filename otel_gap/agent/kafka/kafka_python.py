@@ -11,8 +11,8 @@ from types import ModuleType
 from typing import Any
 
 from otel_gap.agent.guard import guarded
-from otel_gap.agent.kafka.journey import NOT_YET, Record, new_record
 from otel_gap.agent.kafka.kafka_python_internals import KafkaPythonInternals, sending
+from otel_gap.agent.kafka.progress import NOT_YET, Record, new_record
 from otel_gap.agent.kafka.recorder import TO_THE_COORDINATOR, Recorder
 from otel_gap.agent.patches import Method, Patches
 

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from otel_gap.agent.kafka.internals import Internals, after_noting, leader_in, tolerant
-from otel_gap.agent.kafka.journey import NOTES, Journey, Producer, Record, slowest
+from otel_gap.agent.kafka.progress import NOTES, BatchProgress, ProducerNotes, Record, slowest
 from otel_gap.agent.patches import Method
 from otel_gap.conventions import Phase
 
@@ -24,7 +24,7 @@ _THROTTLES_AFTER_ANSWERING = (2, 0)  # an older broker holds back the answer its
 class _Batch:
     """Kept on the batch's latch, because the futures of 3.x take neither attributes nor weak references."""
 
-    journey: Journey
+    progress: BatchProgress
     throttle_precedes_answer: bool
     records: dict[int, Record] = field(default_factory=dict)  # by the id of the record's future
 
@@ -54,11 +54,11 @@ class KafkaPythonInternals(Internals):
         produce_future = future._produce_future
         batch = _batch_of(produce_future)
         if batch is None:
-            journey = Journey(_notes_on(producer), record.topic, produce_future.topic_partition[1])
-            batch = _Batch(journey, producer.config["api_version"] < _THROTTLES_AFTER_ANSWERING)
+            progress = BatchProgress(_notes_on(producer), record.topic, produce_future.topic_partition[1])
+            batch = _Batch(progress, producer.config["api_version"] < _THROTTLES_AFTER_ANSWERING)
             setattr(produce_future._latch, NOTES, batch)
         batch.records[id(future)] = record
-        record.journey = batch.journey
+        record.progress = batch.progress
 
     @tolerant
     def record_of(self, future: Any) -> Record | None:
@@ -121,7 +121,7 @@ class KafkaPythonInternals(Internals):
             now = monotonic_ns()
             for batch in batches:
                 if noted := _batch_of(batch.produce_future):
-                    noted.journey.sent(broker, now)
+                    noted.progress.sent(broker, now)
 
     def _around_answer(self, note: Callable[..., list[Any] | None], method: Method) -> Method:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -141,10 +141,10 @@ class KafkaPythonInternals(Internals):
         throttle = getattr(response, "throttle_time_ms", 0) * 1_000_000
         for batch in batches:
             if noted := _batch_of(batch.produce_future):
-                noted.journey.answer(now)
+                noted.progress.answer(now)
                 if throttle:
                     start = now - throttle if noted.throttle_precedes_answer else now
-                    noted.journey.producer.throttled(broker, start, start + throttle)
+                    noted.progress.producer.throttled(broker, start, start + throttle)
         return batches
 
     @tolerant
@@ -157,9 +157,9 @@ class KafkaPythonInternals(Internals):
         for batch in batches:
             if noted := _batch_of(batch.produce_future):
                 if batch.produce_future.is_done:
-                    noted.journey.finished = min(noted.journey.finished, now)
+                    noted.progress.finished = min(noted.progress.finished, now)
                 else:
-                    noted.journey.retry()
+                    noted.progress.retry()
 
     @tolerant
     def _note_split(self, future: Any, new_produce_future: Any, *_: Any) -> None:
@@ -169,17 +169,17 @@ class KafkaPythonInternals(Internals):
             return
         new = _batch_of(new_produce_future)
         if new is None:
-            new = replace(old, journey=replace(old.journey), records={})
-            new.journey.retry()
+            new = replace(old, progress=replace(old.progress), records={})
+            new.progress.retry()
             setattr(new_produce_future._latch, NOTES, new)
         new.records[id(future)] = record
-        record.journey = new.journey
+        record.progress = new.progress
 
 
-def _notes_on(producer: Any) -> Producer:
-    notes: Producer | None = getattr(producer, NOTES, None)
+def _notes_on(producer: Any) -> ProducerNotes:
+    notes: ProducerNotes | None = getattr(producer, NOTES, None)
     if notes is None:
         leader_of = partial(leader_in, weakref.ref(producer._metadata))
-        notes = Producer(producer.config["acks"], producer.config["linger_ms"], leader_of)
+        notes = ProducerNotes(producer.config["acks"], producer.config["linger_ms"], leader_of)
         setattr(producer, NOTES, notes)
     return notes

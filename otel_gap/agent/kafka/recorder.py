@@ -1,9 +1,9 @@
 """Turns what a client's hooks saw into wait spans, deliver spans and the delivery histogram."""
 
-import sys
 from collections.abc import Mapping
+from functools import cached_property
+from itertools import dropwhile, takewhile
 from time import monotonic_ns, time_ns
-from types import FrameType
 from typing import Any
 
 from opentelemetry import trace
@@ -11,10 +11,13 @@ from opentelemetry.context import Context, get_current
 from opentelemetry.trace import Link, NonRecordingSpan, Span, SpanContext, StatusCode
 
 from otel_gap import conventions as names
-from otel_gap.agent.guard import guarded, logger, warn_once
-from otel_gap.agent.kafka.journey import NOT_YET, Journey, Phases, Record
+from otel_gap.agent.guard import guarded, logger, raise_if_interrupt, warn_once
+from otel_gap.agent.kafka.progress import NOT_YET, BatchProgress, Phases, Record
+from otel_gap.agent.observe.stacks import line_attributes, main_package, own_stack
 from otel_gap.agent.runtime import Runtime
 from otel_gap.conventions import Basis, Cause, Phase
+from otel_gap.waits.modules import TRACING, is_within
+from otel_gap.waits.own_frame import own_frame
 
 TO_THE_COORDINATOR = (
     "init_transactions",
@@ -27,11 +30,8 @@ _DRAINING = ("flush", *_CLOSING, "commit_transaction", "abort_transaction")  # t
 
 _PHASE_ATTRIBUTES = {phase: names.phase_attribute(phase) for phase in Phase}
 _EVIDENCE = {names.CAUSE: Cause.KAFKA_WAIT.value, names.BASIS: Basis.MEASURED.value}
-_NOT_THE_CALLER = (
-    *("kafka.", "aiokafka.", "confluent_kafka."),
-    *("otel_gap.agent.", "opentelemetry.", "wrapt.", "asyncio.tasks"),
-)
-_RUNNERS = ("asyncio.", "uvloop", "concurrent.futures.")  # whoever called these is not the one who waits
+_NOT_THE_CALLER = ("kafka", "aiokafka", "confluent_kafka", "asyncio.tasks", *TRACING)
+_RUNNERS = ("asyncio", "uvloop", "concurrent.futures")  # whoever called these is not the one who waits
 
 
 class CodedError(Exception):
@@ -47,16 +47,22 @@ class Recorder:
 
     def __init__(self, runtime: Runtime, client: str, *, shows_phases: bool = True) -> None:
         self.is_open = True
-        self.shows_phases = shows_phases  # whether journeys are followed inside the client
+        self.shows_phases = shows_phases  # whether batches are followed inside the client
         self._client = client
         self.slow = round(runtime.min_gap * 1e9)
+        self._runtime = runtime
         self._tracer = runtime.tracer
         self._deliveries = runtime.histogram(
             names.DELIVERY_DURATION, "Time from a Kafka producer's send to the broker's ack."
         )
 
+    @cached_property
+    def _labels(self) -> dict[str, str]:
+        return self._runtime.labels()
+
     def give_up_phases(self) -> None:
         """Called while handling the error that the client's private parts caused."""
+        raise_if_interrupt()
         if self.shows_phases:
             self.shows_phases = False
             warn_once(f"this version of {self._client} is new to us: waits are timed, but phases are missing")
@@ -127,8 +133,8 @@ class Recorder:
     ) -> None:
         """A call that blocked or failed has ended. `record` is the one that held it up longest.
 
-        `afterwards` is the phase of whatever time its journey does not account for. `timed` are the
-        phases of a client that shows no journeys.
+        `afterwards` is the phase of whatever time its progress does not account for. `timed` are the
+        phases of a client that does not show its batches.
         """
         ended, wall_end = monotonic_ns(), time_ns()
         if not self.is_open:
@@ -144,12 +150,12 @@ class Recorder:
         phases = timed or {}
         if record is not None:
             attributes[names.DESTINATION] = record.topic
-            if (journey := record.journey) is not None:
-                self._describe(journey, attributes)
+            if (progress := record.progress) is not None:
+                self._describe(progress, attributes)
                 if self.shows_phases:
-                    phases = journey.phases(started, ended)
-                    if error is not None and journey.answered > ended:
-                        attributes[names.KAFKA_PENDING_PHASE] = str(journey.phase_at(ended))
+                    phases = progress.phases(started, ended)
+                    if error is not None and progress.answered > ended:
+                        attributes[names.KAFKA_PENDING_PHASE] = str(progress.phase_at(ended))
         if afterwards is not None and self.shows_phases:
             phases[afterwards] = phases.get(afterwards, 0) + ended - started - sum(phases.values())
         attributes.update(_phase_attributes(phases, ended - started))
@@ -162,10 +168,10 @@ class Recorder:
             return
         error = outcome if isinstance(outcome, BaseException) else None
         answered = monotonic_ns()
-        if (journey := record.journey) is not None:
-            journey.answer(answered)
-            answered = journey.answered
-        labels = {names.DESTINATION: record.topic}
+        if (progress := record.progress) is not None:
+            progress.answer(answered)
+            answered = progress.answered
+        labels = {names.DESTINATION: record.topic, **self._labels}
         if error is not None:
             labels[names.ERROR_TYPE] = _error_type(error)
         seconds = (answered - record.started) / 1e9
@@ -188,10 +194,10 @@ class Recorder:
         span = self._tracer.start_span(name, parent, start_time=wall_end - elapsed)
         if span.is_recording():
             attributes = {names.MESSAGING_SYSTEM: "kafka", names.DESTINATION: record.topic}
-            if (journey := record.journey) is not None:
-                self._describe(journey, attributes)
+            if (progress := record.progress) is not None:
+                self._describe(progress, attributes)
                 if self.shows_phases:
-                    phases.update(journey.phases(record.queued, answered))
+                    phases.update(progress.phases(record.queued, answered))
             span.set_attributes(attributes | _phase_attributes(phases, elapsed))
             if error is not None:
                 _fail(span, error)
@@ -222,14 +228,14 @@ class Recorder:
             _fail(span, error, attributes.get(names.KAFKA_PENDING_PHASE))
         span.end(wall_end)
 
-    def _describe(self, journey: Journey, attributes: dict[str, Any]) -> None:
-        attributes[names.KAFKA_ACKS] = journey.producer.acks
-        attributes[names.KAFKA_LINGER_MS] = journey.producer.linger_ms
-        if journey.partition is not None:
-            attributes[names.PARTITION] = str(journey.partition)
+    def _describe(self, progress: BatchProgress, attributes: dict[str, Any]) -> None:
+        attributes[names.KAFKA_ACKS] = progress.producer.acks
+        attributes[names.KAFKA_LINGER_MS] = progress.producer.linger_ms
+        if progress.partition is not None:
+            attributes[names.PARTITION] = str(progress.partition)
         if self.shows_phases:
-            attributes[names.KAFKA_ATTEMPTS] = journey.attempts
-            if (broker := journey.broker()) is not None:
+            attributes[names.KAFKA_ATTEMPTS] = progress.attempts
+            if (broker := progress.broker()) is not None:
                 attributes[names.KAFKA_BROKER] = broker
 
 
@@ -264,13 +270,7 @@ def _fail(span: Span, error: BaseException, pending_phase: str | None = None) ->
 
 
 def calling_line() -> dict[str, Any]:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and str(frame.f_globals.get("__name__")).startswith(_NOT_THE_CALLER):
-        frame = frame.f_back
-    if frame is None or str(frame.f_globals.get("__name__")).startswith(_RUNNERS):
-        return {}
-    return {
-        names.CODE_FILE: frame.f_code.co_filename,
-        names.CODE_LINE: frame.f_lineno,
-        names.CODE_FUNCTION: frame.f_code.co_qualname,
-    }
+    """The `code.*` attributes of the line that made this thread call the client."""
+    outside = dropwhile(lambda frame: is_within(frame.module, *_NOT_THE_CALLER), own_stack())
+    callers = tuple(takewhile(lambda frame: not is_within(frame.module, *_RUNNERS), outside))
+    return line_attributes(own_frame(callers, main_package()))

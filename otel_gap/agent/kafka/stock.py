@@ -7,7 +7,8 @@ from typing import Any
 
 from opentelemetry.trace import TracerProvider
 
-from otel_gap.agent.guard import guarded
+from otel_gap.agent.guard import guarded, warn_once
+from otel_gap.agent.installation import stock_kafka_problem
 from otel_gap.agent.patches import Method, Patches
 from otel_gap.agent.settings import is_disabled
 
@@ -15,7 +16,7 @@ STOCK_MODULE = "opentelemetry.instrumentation.kafka"
 
 
 class StockInstrumentation:
-    """Stands in for the user: while they do not have it on, we do, unless they have disabled it.
+    """While the user does not have it on, we do, unless they have disabled it or it is absent or too old.
 
     Their own `instrument()` takes over from ours, with their hooks and provider, and outlives our undo.
     """
@@ -30,7 +31,7 @@ class StockInstrumentation:
         self._patches = Patches()
 
     def load(self) -> None:
-        if self._wanted:
+        if self._is_usable():
             import_module(STOCK_MODULE)
 
     def adopt(self, instrumentor: type) -> None:
@@ -39,21 +40,27 @@ class StockInstrumentation:
         self._patches.wrap(instrumentor, "instrument", self._around_instrument)
         self._patches.wrap(instrumentor, "uninstrument", self._around_uninstrument)
         with self._send_lifted():
-            self._stand_in()
+            self._turn_on()
 
     def release(self) -> None:
         self._patches.undo()
         self._wanted = False
-        self._stand_down()
+        self._turn_off()
+
+    def _is_usable(self) -> bool:
+        if self._wanted and (problem := stock_kafka_problem()):
+            warn_once(problem)
+            self._wanted = False
+        return self._wanted
 
     def _around_instrument(self, instrument: Method) -> Method:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             with self._send_lifted():
-                self._stand_down()
+                self._turn_off()
                 try:
                     return instrument(*args, **kwargs)
                 finally:
-                    self._stand_in()  # theirs may have declined
+                    self._turn_on()  # theirs may have declined
 
         return wrapper
 
@@ -63,19 +70,19 @@ class StockInstrumentation:
                 try:
                     return uninstrument(*args, **kwargs)
                 finally:
-                    self._stand_in()
+                    self._turn_on()
 
         return wrapper
 
     @guarded
-    def _stand_in(self) -> None:
-        if self._wanted and not self._stock.is_instrumented_by_opentelemetry:
+    def _turn_on(self) -> None:
+        if self._is_usable() and not self._stock.is_instrumented_by_opentelemetry:
             # Its check goes by the distribution's name, and so refuses forks of kafka-python.
             self._instrument(tracer_provider=self._tracer_provider, skip_dep_check=True)
             self._is_ours = True
 
     @guarded
-    def _stand_down(self) -> None:
+    def _turn_off(self) -> None:
         if self._is_ours:
             self._is_ours = False
             self._uninstrument()

@@ -1,6 +1,5 @@
 """Turns the account of a gap into a span and a measurement."""
 
-import sys
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -11,10 +10,13 @@ from opentelemetry.util.types import AttributeValue
 
 from otel_gap import conventions
 from otel_gap.agent.guard import warn_once
-from otel_gap.agent.live.metrics import Metrics
-from otel_gap.agent.live.stacks import Calls, code_attributes, own_call
-from otel_gap.agent.live.trail import Shares, Trail, merged, scaled
+from otel_gap.agent.live.gap_samples import GapSamples, Shares, merged, scaled
+from otel_gap.agent.live.metrics import GapMetrics
+from otel_gap.agent.observe.stacks import main_package, stack_attributes
 from otel_gap.conventions import Basis, Cause
+from otel_gap.waits.model import Stack
+from otel_gap.waits.own_frame import own_frame
+from otel_gap.waits.python import library_wait, standard_wait
 
 BURST = 1000
 PER_SECOND = 100
@@ -22,24 +24,24 @@ _NOISE = 0.02  # of a gap: a smaller share is below what sampling can tell
 
 
 @dataclass(slots=True, kw_only=True)
-class Gap:
+class EndedGap:
     name: str  # of its span
     parent: trace.SpanContext
     start: int
     end: int
-    trail: Trail
+    samples: GapSamples
     kafka: int  # nanoseconds in waits that have their own spans
     gc: int
 
 
-class Reporter:
-    def __init__(self, tracer: trace.Tracer, metrics: Metrics) -> None:
+class GapReporter:
+    def __init__(self, tracer: trace.Tracer, metrics: GapMetrics) -> None:
         self._tracer = tracer
         self._metrics = metrics
         self._allowance = float(BURST)
         self._refilled_at = time.monotonic()
 
-    def report(self, gap: Gap) -> None:
+    def report(self, gap: EndedGap) -> None:
         length = gap.end - gap.start
         shares = _shares(gap)
         cause = max(shares, key=lambda each: shares[each])
@@ -63,9 +65,9 @@ class Reporter:
         return True
 
 
-def _shares(gap: Gap) -> Shares:
+def _shares(gap: EndedGap) -> Shares:
     length = gap.end - gap.start
-    sampled = dict(gap.trail.shares)
+    sampled = dict(gap.samples.shares)
     kafka = min(gap.kafka, length)
     if kafka:
         # Samples taken in a wait that was timed give way to it. A bare `await` looks like any future.
@@ -74,38 +76,35 @@ def _shares(gap: Gap) -> Shares:
     return merged({Cause.KAFKA_WAIT: kafka}, scaled(sampled, length - kafka))
 
 
-def _attributes(gap: Gap, cause: Cause, shares: Shares) -> dict[str, AttributeValue]:
+def _attributes(gap: EndedGap, cause: Cause, shares: Shares) -> dict[str, AttributeValue]:
     basis = {Cause.UNKNOWN: Basis.NONE, Cause.GC: Basis.MEASURED}.get(cause, Basis.SAMPLED)
     attributes: dict[str, AttributeValue] = {
         conventions.CAUSE: cause.value,
         conventions.BASIS: basis.value,
         conventions.GC_MS: _milliseconds(gap.gc),
     }
-    if gap.trail.cpu is not None:
-        attributes[conventions.THREAD_CPU_MS] = _milliseconds(min(gap.trail.cpu, gap.end - gap.start))
+    if gap.samples.cpu is not None:
+        attributes[conventions.THREAD_CPU_MS] = _milliseconds(min(gap.samples.cpu, gap.end - gap.start))
     notable = {each: length for each, length in shares.items() if length >= _NOISE * (gap.end - gap.start)}
     if len(notable) > 1:
         attributes |= {conventions.cause_attribute(each): _milliseconds(ns) for each, ns in notable.items()}
-    package = _main_package()
-    stacks = gap.trail.stacks_of(cause) or gap.trail.stacks_of(max(shares, key=lambda each: shares[each]))
-    return attributes | code_attributes(_most_seen(stacks, package), package)
+    stacks = gap.samples.stacks_of(cause) or gap.samples.stacks_of(max(shares, key=lambda each: shares[each]))
+    stack = _most_seen(stacks)
+    found = library_wait(stack, is_io=cause is Cause.IO) or standard_wait(stack)
+    if found and found.wait.detail and found.wait.cause is cause:
+        attributes[conventions.DETAIL] = found.wait.detail.value
+    return attributes | stack_attributes(stack)
 
 
-def _most_seen(stacks: list[tuple[Calls, int]], package: str) -> Calls:
+def _most_seen(stacks: list[tuple[Stack, int]]) -> Stack:
     """The longest-seen stack at the longest-seen line: one line can lead to many stacks in a library."""
-    lines = [(own := own_call(calls, package)) and own.frame for calls, _ in stacks]
+    package = main_package()
+    lines = [own_frame(stack, package) for stack, _ in stacks]
     totals: Counter[object] = Counter()
     for line, (_, length) in zip(lines, stacks, strict=True):
         totals[line] += length
     best = max(range(len(stacks)), key=lambda index: (totals[lines[index]], stacks[index][1]), default=None)
     return () if best is None else stacks[best][0]
-
-
-def _main_package() -> str:
-    """`shop` after `python -m shop`. An application can be installed among its libraries."""
-    spec = getattr(sys.modules.get("__main__"), "__spec__", None)
-    package = str(getattr(spec, "name", "")).partition(".")[0]
-    return "" if package in ("flask", "gunicorn", "uvicorn", "celery", "pytest", "hypercorn") else package
 
 
 def _milliseconds(nanoseconds: int) -> float:

@@ -4,16 +4,16 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from otel_gap.agent.stalls.findings import Finding
-from otel_gap.agent.stalls.reporter import Reporter
+from otel_gap.agent.stalls.findings import FoundStall
+from otel_gap.agent.stalls.reporter import StallReporter
 from otel_gap.agent.stalls.suspects import Suspect
 from otel_gap.threads.result import Stall
 
 Mark = tuple[str, float]  # a suspect's key and its last progress: it changes as soon as the suspect moves
 
 _FIRST_PAUSE = 2.0  # seconds before an update; it doubles with each
-_LONGEST_PAUSE = 300.0
-_MOST_NEW = 10  # stalls reported from one look, worst first; the others follow in later looks
+_MAX_PAUSE = 300.0
+_MAX_NEW = 10  # stalls reported from one look, worst first; the others follow in later looks
 
 
 @dataclass(slots=True)
@@ -32,7 +32,7 @@ def marks_of(suspects: Iterable[Suspect]) -> set[Mark]:
 
 
 class Episodes:
-    def __init__(self, reporter: Reporter) -> None:
+    def __init__(self, reporter: StallReporter) -> None:
         self._reporter = reporter
         self._open: list[_Episode] = []
 
@@ -45,7 +45,7 @@ class Episodes:
         self._open = [episode for episode in self._open if not episode.marks.isdisjoint(marks)]
         self._end(over, now)
 
-    def update(self, findings: list[Finding], now: float) -> None:
+    def update(self, findings: list[FoundStall], now: float) -> None:
         known = {mark: episode for episode in self._open for mark in episode.marks}
         continued: dict[str, _Episode] = {}
         new = []
@@ -67,7 +67,7 @@ class Episodes:
             for episode in self._open
             if episode.identity not in continued and episode.marks.isdisjoint(explained)
         ]
-        self._open = [*continued.values(), *(self._begin(finding, now) for finding in new[:_MOST_NEW])]
+        self._open = [*continued.values(), *(self._begin(finding, now) for finding in new[:_MAX_NEW])]
         self._end(over, now)
 
     def _end(self, episodes: list[_Episode], now: float) -> None:
@@ -75,7 +75,7 @@ class Episodes:
         for episode in episodes:
             self._reporter.cleared(episode.identity, episode.latest, now - episode.since)
 
-    def _begin(self, finding: Finding, now: float) -> _Episode:
+    def _begin(self, finding: FoundStall, now: float) -> _Episode:
         since = min(suspect.since for suspect in finding.suspects)
         identity = os.urandom(8).hex()  # the `random` module's sequence is the application's
         episode = _Episode(identity, since, marks_of(finding.suspects), finding.stall, finding.stall, now)
@@ -83,13 +83,13 @@ class Episodes:
         self._reporter.report(identity, finding, now - since, is_update=False)
         return episode
 
-    def _report_change(self, episode: _Episode, finding: Finding, now: float) -> None:
+    def _report_change(self, episode: _Episode, finding: FoundStall, now: float) -> None:
         before, stall = episode.reported, finding.stall
         changed = _size(stall) > _size(before) or stall.kind != before.kind
         changed |= stall.root != before.root and not stall.peers
         if changed and now - episode.reported_at >= episode.pause:
             episode.reported, episode.reported_at = stall, now
-            episode.pause = min(2 * episode.pause, _LONGEST_PAUSE)
+            episode.pause = min(2 * episode.pause, _MAX_PAUSE)
             self._show()
             self._reporter.report(episode.identity, finding, now - episode.since, is_update=True)
 

@@ -1,4 +1,4 @@
-"""Suspects and a snapshot -> the stalls, each with the suspects that it explains."""
+"""Finds the stalls in a snapshot, each with the suspects that it explains."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -8,18 +8,15 @@ from opentelemetry.trace import SpanContext
 
 from otel_gap.agent.stalls.suspects import Sign, Suspect
 from otel_gap.threads.diagnosis import describe, severity, starved_pool
-from otel_gap.threads.graph import Knot, find_knots, merge_alike
-from otel_gap.threads.model import Frame, On, Snapshot
-from otel_gap.threads.places import own_frame
-from otel_gap.threads.python_stacks import in_loop_callback
+from otel_gap.threads.graph import BlockedGroup, find_groups, merge_alike
+from otel_gap.threads.model import Snapshot
 from otel_gap.threads.result import Stall
+from otel_gap.waits.model import NOT_FOR_WORK, Frame, On
+from otel_gap.waits.own_frame import own_frame
+from otel_gap.waits.python import in_loop_callback
 
-# Waits that are no way to wait for work. Whoever holds a lock through any other may just be
-# the one worker whose turn it is to listen.
-_NOT_IDLING = (On.LOCK, On.SEMAPHORE, On.FUTURE, On.LATCH, On.KAFKA, On.THREAD, On.SLEEP)
 
-
-class Finding(NamedTuple):
+class FoundStall(NamedTuple):
     stall: Stall
     at: Frame | None
     suspects: list[Suspect]
@@ -30,19 +27,19 @@ def find_stalls(
     snapshot: Snapshot,
     suspects: Mapping[str, Suspect],
     contexts: Mapping[str, list[SpanContext]],
-    still: Collection[str],
-) -> list[Finding]:
-    """Worst first. `still` are all the threads that have not run for as long as a stall takes."""
+    idle: Collection[str],
+) -> list[FoundStall]:
+    """Worst first. `idle` are all the threads that have not run for as long as a stall takes."""
     _drop_onlookers(snapshot, suspects)
-    knots = [knot for knot in find_knots(snapshot) if _is_stall(knot, snapshot, suspects, still)]
+    groups = [group for group in find_groups(snapshot) if _is_stall(group, snapshot, suspects, idle)]
     findings = [
-        Finding(
-            describe(knot, snapshot, lasted=True),
-            own_frame(knot.root.stack),
-            [suspects[thread.id] for thread in knot.members if thread.id in suspects],
-            [context for thread in knot.members for context in contexts.get(thread.id, ())],
+        FoundStall(
+            describe(group, snapshot, lasted=True),
+            own_frame(group.root.stack, snapshot.package),
+            [suspects[thread.id] for thread in group.members if thread.id in suspects],
+            [context for thread in group.members for context in contexts.get(thread.id, ())],
         )
-        for knot in merge_alike(knots, snapshot)
+        for group in merge_alike(groups, snapshot)
     ]
     return sorted(findings, key=lambda finding: severity(finding.stall))
 
@@ -58,21 +55,21 @@ def _drop_onlookers(snapshot: Snapshot, suspects: Mapping[str, Suspect]) -> None
 
 
 def _is_stall(
-    knot: Knot, snapshot: Snapshot, suspects: Mapping[str, Suspect], still: Collection[str]
+    group: BlockedGroup, snapshot: Snapshot, suspects: Mapping[str, Suspect], idle: Collection[str]
 ) -> bool:
-    stuck = [thread for thread in knot.members if thread.id in suspects and not thread.idle]
+    stuck = [thread for thread in group.members if thread.id in suspects and not thread.idle]
     if not stuck:
         return False
-    if knot.cycle or any(suspects[thread.id].sign is Sign.OVERDUE for thread in stuck):
+    if group.cycle or any(suspects[thread.id].sign is Sign.OVERDUE for thread in stuck):
         return True
-    root = knot.root
+    root = group.root
     on = root.wait.on if root.wait else None
     if root.id in suspects:
-        if suspects[root.id].sign is Sign.ABANDONED and on in _NOT_IDLING:
+        if suspects[root.id].sign is Sign.ABANDONED and on in NOT_FOR_WORK:
             return True
         if in_loop_callback(root.stack):
             return True
-    if starved_pool(knot, snapshot) and root.wait and root.wait.queued_on:
+    if starved_pool(group, snapshot) and root.wait and root.wait.queued_on:
         return True
     queue = [thread for thread in stuck if thread is not root and thread.wait and thread.wait.on is On.LOCK]
-    return bool(queue) and on in _NOT_IDLING and root.id in still
+    return bool(queue) and on in NOT_FOR_WORK and root.id in idle

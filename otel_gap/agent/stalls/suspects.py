@@ -5,20 +5,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from fnmatch import fnmatchcase
-from typing import Any
 
 from opentelemetry.trace import SpanContext
 
-from otel_gap.agent.live.view import OpenSpan
-from otel_gap.agent.stalls.actors import task_key, thread_key
-from otel_gap.agent.stalls.consumers import Headers, Turn
-from otel_gap.agent.stalls.tasks import is_running
+from otel_gap.agent.observe.consumers.progress import ConsumerState, Headers
+from otel_gap.agent.observe.open_spans import OpenSpan, TaskHandle, thread_key
 
 
 class Sign(Enum):
     OVERDUE = auto()  # its current span or its consumer has made no progress: a stall, whatever it does
-    ABANDONED = auto()  # it is still, and a span that it started, but is not in, has made no progress
-    STILL = auto()  # it has not run, and that is all
+    ABANDONED = auto()  # it is idle, and a span that it started, but is not in, has made no progress
+    IDLE = auto()  # it has not run, and that is all
 
 
 @dataclass(slots=True)
@@ -26,7 +23,7 @@ class Suspect:
     ident: int  # of its thread
     since: float
     sign: Sign
-    task: Any = None
+    task: TaskHandle | None = None
     headers: list[Headers] = field(default_factory=list)
 
     @property
@@ -34,8 +31,17 @@ class Suspect:
         return _key(self.ident, self.task)
 
 
-def _key(ident: int, task: object) -> str:
-    return thread_key(ident) if task is None else task_key(task)
+def _key(ident: int, task: TaskHandle | None) -> str:
+    return thread_key(ident) if task is None else task.key
+
+
+def deadline_at(now: float, patience: float, stops: Iterable[tuple[float, float]]) -> float:
+    """The moment since which the process has run for `patience` seconds. `stops` are when it did not."""
+    deadline = now - patience
+    for start, end in sorted(stops, reverse=True):
+        if end > deadline:
+            deadline -= end - start
+    return deadline
 
 
 class Suspects:
@@ -48,24 +54,21 @@ class Suspects:
         self.abandoned: set[int] = set()
         self.excused: set[int] = set()
 
-    def add_consumers(self, turns: Iterable[Turn]) -> set[str]:
+    def add_consumers(self, consumers: Iterable[ConsumerState]) -> set[str]:
         """Returns the threads and tasks that are consuming as they should, if only from an empty topic."""
         consuming = set()
-        for turn in turns:
-            ident, task = turn.thread.ident or 0, turn.live_task()
-            if turn.task is not None and task is None:  # it has ended since
-                continue
-            if turn.since is None or turn.since > self._deadline:
+        for ident, task, since, operation, headers in consumers:
+            if since is None or since > self._deadline:
                 consuming.add(_key(ident, task))
-            elif turn.operation and not self._is_exempt(turn.operation):
-                self._add(Suspect(ident, turn.since, Sign.OVERDUE, task)).headers.append(turn.headers)
-            elif turn.operation and task is None:
+            elif operation and not self._is_exempt(operation):
+                self._add(Suspect(ident, since, Sign.OVERDUE, task)).headers.append(headers)
+            elif operation and task is None:
                 self.excused.add(ident)
         return consuming
 
     def add_spans(self, spans: Iterable[OpenSpan], consuming: set[str]) -> None:
         for span in spans:
-            if span.thread_id is None or span.running_children:
+            if span.thread_id is None:
                 continue
             if self._exempt and self._is_exempt(span.name):
                 if span.task is None and span.is_current:
@@ -88,7 +91,7 @@ def contexts_by_key(spans: Iterable[OpenSpan]) -> dict[str, list[SpanContext]]:
     """The innermost spans of each thread and task, overdue or not."""
     contexts = defaultdict(list)
     for span in spans:
-        if span.thread_id is not None and not span.running_children:
-            on_thread = span.task is None or is_running(span.task)
-            contexts[thread_key(span.thread_id) if on_thread else task_key(span.task)].append(span.context)
+        if span.thread_id is not None:
+            task = None if span.task is None or span.task.is_running else span.task
+            contexts[_key(span.thread_id, task)].append(span.context)
     return contexts

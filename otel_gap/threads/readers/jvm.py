@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from otel_gap.threads.model import Frame, Snapshot
+from otel_gap.threads.model import Snapshot
 from otel_gap.threads.readers.jvm_waits import JavaThread, Lock, resolve
+from otel_gap.waits.model import Frame
 
 # A log may put anything before a line, so none of these is anchored at the start.
 # ThreadMXBean's `Id=` format is not taken for a dump, since its locks would go unread.

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from otel_gap.threads.model import Frame, Snapshot, Thread
+from otel_gap.threads.model import Snapshot, Thread
 from otel_gap.threads.readers.python_waits import resolve
+from otel_gap.waits.model import Frame
 
 _SPY_PROCESS = re.compile(r"\bProcess (\d+): (.*)")
 _SPY_THREAD = re.compile(r'\bThread (0x[0-9A-Fa-f]+|\d+)(?: \((idle|active|gil)[a-z+]*\))?(?:: "(.*)")?$')

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from otel_gap.threads.model import Frame
+from otel_gap.waits.model import Frame
 
 _LARGEST = 2 * 2**20  # bytes
 _LOCK_TYPES = ("Lock", "RLock", "Condition")

@@ -4,11 +4,12 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from otel_gap.threads.model import Frame, On, Snapshot, Thread, Wait
-from otel_gap.threads.places import library_module
-from otel_gap.threads.python_stacks import call_of, in_kafka_callback, library_wait, worker_depth
+from otel_gap.threads.model import Snapshot, Thread
 from otel_gap.threads.readers.pools import add_pools, pool_name
 from otel_gap.threads.readers.python_source import LockName, Sources
+from otel_gap.waits.model import Frame, On, Wait
+from otel_gap.waits.modules import standard_module
+from otel_gap.waits.python import in_kafka_callback, standard_call, thread_wait, worker_depth
 
 _CROWD = 3  # threads on one line, before that line is taken for a lock without its source
 
@@ -22,7 +23,7 @@ def resolve(snapshot: Snapshot, folders: list[Path], *, named: bool) -> None:
         thread.idle = depth == 0
         if depth is not None:
             workers.append((pool_name(thread.name) if named else "its thread pool", thread))
-        if parked := library_wait(thread.stack):
+        if parked := thread_wait(thread.stack):
             thread.wait, thread.running = parked.wait, False
     add_pools(snapshot, workers)
     _link_kafka_waits(threads)
@@ -52,7 +53,7 @@ def _link_locks(threads: list[Thread], sources: Sources) -> dict[Frame, list[Thr
     takers = []
     unexplained = defaultdict(list)
     for thread in threads:
-        own = [frame for frame in thread.stack if not library_module(frame.file)]
+        own = [frame for frame in thread.stack if not standard_module(frame.file)]
         places = [sources.place(frame) for frame in own]
         held = [lock for place in places if place for lock in place.holds]
         if thread.wait and thread.wait.on is On.CONDITION:  # which gave up the innermost lock
@@ -62,7 +63,7 @@ def _link_locks(threads: list[Thread], sources: Sources) -> dict[Frame, list[Thr
             holders[lock].add(thread.id)
         if thread.wait or thread.running or thread.idle or not own:
             continue
-        if own[0] != thread.stack[0] and call_of(thread.stack[0]) != "threading.__enter__":
+        if own[0] != thread.stack[0] and standard_call(thread.stack[0]) != "threading.__enter__":
             continue
         if not (place := places[0]):
             unexplained[own[0]].append(thread)

@@ -17,7 +17,7 @@ class KafkaPython:
     stock = KafkaInstrumentor
     too_large = "MessageSizeTooLargeError"
     closing_call = "close"
-    reveals_journeys = True
+    reveals_batches = True
 
     def __init__(self, bootstrap, **config):
         self.producer = kafka.KafkaProducer(bootstrap_servers=bootstrap, acks=-1, **config)
@@ -106,7 +106,7 @@ class Aiokafka(KafkaPython):
 class Confluent(KafkaPython):
     stock = ConfluentKafkaInstrumentor
     too_large = "MSG_SIZE_TOO_LARGE"
-    reveals_journeys = False
+    reveals_batches = False
 
     def __init__(self, bootstrap, **config):
         config = {name.replace("_", "."): value for name, value in config.items()}

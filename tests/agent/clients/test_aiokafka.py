@@ -10,7 +10,7 @@ from opentelemetry.instrumentation.aiokafka import AIOKafkaInstrumentor
 from opentelemetry.trace import StatusCode
 
 from otel_gap import GapInstrumentor
-from otel_gap.agent.kafka.journey import Record
+from otel_gap.agent.kafka.progress import Record
 from otel_gap.demo.broker import NOT_LEADER, EmbeddedBroker
 from tests.agent.clients.drivers import Aiokafka
 from tests.agent.traced import Traced, milliseconds, note

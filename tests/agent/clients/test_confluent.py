@@ -12,7 +12,7 @@ from confluent_kafka.serialization import StringSerializer
 from opentelemetry.trace import StatusCode
 
 from otel_gap import GapInstrumentor
-from otel_gap.agent.kafka.journey import Record
+from otel_gap.agent.kafka.progress import Record
 from tests.agent.clients.drivers import Confluent
 from tests.agent.traced import Traced, launcher, milliseconds, note
 

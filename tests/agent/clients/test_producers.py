@@ -43,8 +43,8 @@ def test_a_late_ack_is_one_wait_under_the_caller(kafka, topic, client, traced):
         "code.file.path": drivers.__file__,
     }
     assert {key: wait.attributes.get(key) for key in expected} == expected
-    journey = [note(wait, name) for name in ("phase", "attempts", "broker")]
-    assert journey == (["in-flight", 1, 1] if client.reveals_journeys else [None] * 3)
+    batch = [note(wait, name) for name in ("phase", "attempts", "broker")]
+    assert batch == (["in-flight", 1, 1] if client.reveals_batches else [None] * 3)
     assert traced.deliveries()[topic, None].max >= 0.5
 
 

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from tests.agent.clients.drivers import Aiokafka
+from tests.agent.interrupting import lost_interrupts
 from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
@@ -40,3 +42,16 @@ def test_a_confluent_producer_without_callbacks_can_be_flushed_by_a_handler(kafk
     command = [sys.executable, "-c", PROGRAM, kafka.bootstrap, topic]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (0, "[0, 0, 0, 0, 0] 15\n"), result.stderr
+
+
+def test_a_time_limit_at_any_line_of_the_hooks_reaches_the_job(client, traced, topic):
+    def job():
+        with traced.request():
+            client.send_and_wait(topic)
+
+    # What interrupts a callback or another task of an event loop ends there, with or without the agent.
+    lost, tried = lost_interrupts(job, beneath="request" if isinstance(client, Aiokafka) else None)
+    assert lost == [] and tried > 80
+    traced.exporter.clear()
+    job()
+    assert client.wait_span(topic) in traced.names()

@@ -8,7 +8,7 @@ from kafka.errors import KafkaError, KafkaTimeoutError
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 from opentelemetry.trace import StatusCode
 
-from otel_gap.agent.kafka.journey import Record
+from otel_gap.agent.kafka.progress import Record
 from otel_gap.conventions import BUCKET_EDGES
 from otel_gap.demo.broker import TOPIC_AUTHORIZATION_FAILED
 from tests.agent.traced import Traced, milliseconds, note

@@ -54,7 +54,7 @@ def test_a_late_ack_is_a_wait_in_flight_under_the_caller_and_linked_to_the_send(
         "messaging.destination.partition.id": "0",
         "code.file.path": __file__,
         "code.line.number": line,
-        "code.function.name": inspect.currentframe().f_code.co_name,
+        "code.function.name": f"{__name__}.{inspect.currentframe().f_code.co_name}",
     }
 
 

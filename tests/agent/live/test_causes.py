@@ -11,24 +11,16 @@ import pytest
 from benchmarks.waits import CASES
 from benchmarks.waits.stage import names_the_marked_line, spin
 from benchmarks.waits.threads import large_heap
-from otel_gap.agent.live import kernel
+from otel_gap.agent.observe import kernel
 from tests.servers.pythons import python_with
 from tests.support import ROOT
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_labelled_wait_gets_its_cause_and_line(stage, name):
-    """The better of three, since a busy machine can change what a case really waits for."""
-    right, wrong = 0, []
-    while right <= len(wrong) < 2:
-        stage.exporter.clear()
-        CASES[name].run(stage)
-        gap = stage.gap()
-        if gap and gap.name == f"gap {CASES[name].cause}" and CASES[name].is_located_by(gap):
-            right += 1
-        else:
-            wrong.append(gap and dict(gap.attributes))
-    assert right > len(wrong), wrong
+    CASES[name].run(stage)
+    gap = stage.gap()
+    assert gap.name == f"gap {CASES[name].cause}" and CASES[name].is_located_by(gap), dict(gap.attributes)
 
 
 @pytest.mark.slow
@@ -71,7 +63,10 @@ def test_a_gap_of_several_causes_gives_each_its_share(stage):
     gap = stage.gap()
     assert (gap.name, gap.attributes["otel_gap.basis"]) == ("gap sleep", "sampled")
     assert names_the_marked_line(gap)
-    assert gap.attributes["code.function.name"] == "test_a_gap_of_several_causes_gives_each_its_share"
+    assert (
+        gap.attributes["code.function.name"]
+        == f"{__name__}.test_a_gap_of_several_causes_gives_each_its_share"
+    )
     cpu, sleep = (gap.attributes[f"otel_gap.cause.{cause}_ms"] for cause in ("cpu", "sleep"))
     assert 0 < cpu < sleep and cpu + sleep <= (gap.end_time - gap.start_time) / 1e6 + 1
     assert 0 < gap.attributes["otel_gap.thread.cpu_ms"] < sleep
@@ -104,12 +99,12 @@ def test_gc_is_measured_so_a_gap_can_rule_it_out(stage):
     assert stage.gap().attributes["otel_gap.thread.gc_ms"] == 0
 
 
-def test_a_collection_has_its_line_even_if_the_watchdog_gets_no_turn(stage):
+def test_a_collection_is_measured_even_if_the_watchdog_gets_no_turn(stage):
     heap, interval = large_heap(), sys.getswitchinterval()
     sys.setswitchinterval(60)
     try:
-        with stage.request():
-            gc.collect()  # <-
+        with stage.request():  # <-
+            gc.collect()
     finally:
         sys.setswitchinterval(interval)
     del heap
@@ -118,7 +113,7 @@ def test_a_collection_has_its_line_even_if_the_watchdog_gets_no_turn(stage):
 
 def test_a_blocked_loop_shows_the_stack_of_the_blocker(stage):
     CASES["timer_behind_a_blocking_call"].run(stage)
-    assert stage.gap().attributes["code.function.name"] == "blocking_handler"
+    assert stage.gap().attributes["code.function.name"] == "benchmarks.waits.tasks.blocking_handler"
 
 
 def watchdog_wakes():

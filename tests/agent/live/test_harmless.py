@@ -14,8 +14,10 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 from opentelemetry.trace import SpanKind
 
 from otel_gap import GapInstrumentor
-from otel_gap.agent.live import metrics, reporter, schedule, session, tracker
-from otel_gap.agent.live.snapshot import collections_held
+from otel_gap.agent import session
+from otel_gap.agent.live import metrics, reporter, schedule
+from otel_gap.agent.observe import tracker
+from otel_gap.agent.observe.gc_hold import collections_held
 from tests.agent.stalls.conftest import serve  # noqa: F401
 from tests.servers import free_port
 from tests.support import ROOT, eventually
@@ -71,8 +73,9 @@ def test_a_flood_of_gaps_has_bounded_spans_and_labels_and_is_counted_whole(servi
         past_request(service, "".join(chr(ord("g") + int(digit)) for digit in str(number)))
         if number % 500 == 0:
             service.provider.force_flush()
+    made = sum(span.name == "gap unknown" for span in exported(service))
     allowed = reporter.BURST + reporter.PER_SECOND * (time.monotonic() - started)
-    assert reporter.BURST <= sum(span.name == "gap unknown" for span in exported(service)) <= allowed + 1
+    assert reporter.BURST <= made <= allowed + 1
     gaps = points(service, "gap")
     assert len(gaps) == metrics.MAX_NAMES + 1 and ("other", "unknown") in gaps
     assert sum(point.count for point in gaps.values()) == 4000

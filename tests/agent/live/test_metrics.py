@@ -9,7 +9,7 @@ from opentelemetry.sdk.metrics import Histogram
 from opentelemetry.trace import SpanKind
 
 from otel_gap import GapInstrumentor
-from otel_gap.agent.live.tracker import OPERATIONS_AT_ONCE
+from otel_gap.agent.observe.tracker import OPERATIONS_AT_ONCE
 from tests.agent.stalls.conftest import serve  # noqa: F401
 
 DURATION = "otel_gap.operation.duration"

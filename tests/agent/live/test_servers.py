@@ -65,7 +65,7 @@ def test_each_request_gets_its_own_line_and_run_prints_them(tmp_path, server):
     with served(tmp_path, server) as (gaps, log):
         for name, gap in gaps.items():
             assert gap["name"] == "gap sleep"
-            assert gap["code.function.name"].startswith(name.removeprefix("GET /"))
+            assert gap["code.function.name"].rpartition(".")[2].startswith(name.removeprefix("GET /"))
             assert f"shop.py:{gap['code.line.number']}" in log
         assert "otel-gap failed" not in log
 

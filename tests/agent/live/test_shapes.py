@@ -19,6 +19,7 @@ SECOND = 10**9
 
 
 def finished(stage, prefix):
+    stage.provider.force_flush()
     return [span for span in stage.exporter.get_finished_spans() if span.name.startswith(prefix)]
 
 
@@ -210,6 +211,7 @@ def test_the_analyzer_takes_gap_spans_as_evidence_and_groups_them_by_line(stage)
                 time.sleep(0.25)
             else:
                 time.sleep(0.2)
+    stage.provider.force_flush()
     findings = otel_gap.analyze(export).findings
     assert findings[["cause", "basis", "count"]].values.tolist() == [
         ["sleep", "sampled", 2],

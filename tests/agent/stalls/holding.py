@@ -10,7 +10,8 @@ import time
 from collections import defaultdict
 from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext
 
-from otel_gap.agent.stalls.survey import survey
+from otel_gap.agent.observe.open_spans import handle_of
+from otel_gap.agent.observe.survey.snapshot import take_snapshot
 
 GLOBAL = threading.Lock()
 
@@ -245,12 +246,12 @@ def threads():
             thread.join(60)
 
 
-def holder_for(name, loops=()):
+def holder_for(name, tasks=()):
     """Who holds the lock that this thread or task waits for, and whether that is proven."""
     deadline = time.monotonic() + 30
     while time.monotonic() < deadline:
         time.sleep(0.01)
-        snapshot = survey((), loops, {})
+        snapshot = take_snapshot(turning=tasks)
         wait = next((thread.wait for thread in snapshot.threads.values() if thread.name == name), None)
         if wait and wait.on == "lock" and wait.owner:
             return snapshot.threads[wait.owner].name, wait.proven
@@ -314,10 +315,10 @@ def check_tasks():
         tasks.append(asyncio.create_task(take(shop, other), name="earlier"))
         third = Shop(asyncio.Lock())
         tasks += [asyncio.create_task(transact(third), name=name) for name in ("first", "second")]
-        loops = [asyncio.get_running_loop()]
-        assert await asyncio.to_thread(holder_for, "waiter", loops) == ("holder", True)
-        assert await asyncio.to_thread(holder_for, "earlier", loops) == ("bystander", True)
-        assert await asyncio.to_thread(holder_for, "second", loops) == ("first", True)
+        tasks = [handle_of(asyncio.current_task())]
+        assert await asyncio.to_thread(holder_for, "waiter", tasks) == ("holder", True)
+        assert await asyncio.to_thread(holder_for, "earlier", tasks) == ("bystander", True)
+        assert await asyncio.to_thread(holder_for, "second", tasks) == ("first", True)
 
     asyncio.run(main())
 
@@ -334,7 +335,7 @@ def check_pool():
     pool.shutdown(wait=False)  # which queues a signal that is no job
     try:
         pools = [
-            (each.free, each.queued) for each in survey((), (), {}).pools.values() if each.name == "checked"
+            (each.free, each.queued) for each in take_snapshot().pools.values() if each.name == "checked"
         ]
     finally:
         done.set()

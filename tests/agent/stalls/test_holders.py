@@ -6,7 +6,7 @@ import threading
 import pytest
 import wrapt
 
-from otel_gap.agent.stalls.survey import survey
+from otel_gap.agent.observe.survey.snapshot import take_snapshot
 from tests.agent.stalls import holding
 from tests.servers.pythons import python_with
 from tests.support import eventually
@@ -77,7 +77,7 @@ def test_a_look_runs_none_of_the_applications_code():
             inside()
 
     def wait():
-        waits = [thread.wait for thread in survey((), (), {}).threads.values() if thread.name == "waiter"]
+        waits = [thread.wait for thread in take_snapshot().threads.values() if thread.name == "waiter"]
         return waits[0] if waits[0] and waits[0].on == "lock" else None
 
     with holding.threads() as start:

@@ -40,7 +40,7 @@ def test_one_report_stands_for_124_threads_from_start_to_end(serve, caplog):
     age, threads = service.gauges()
     assert (age >= 2, threads) == (True, 124)
     assert stall.end_time - stall.start_time >= 2e9
-    assert stall.attributes["code.function.name"] == "jam.<locals>.hold"
+    assert stall.attributes["code.function.name"] == f"{__name__}.jam.<locals>.hold"
     assert [(link["count"], link["waits_for"], link["held_by"]) for link in service.chain(stall)] == [
         (124, "the lock lock", "holder"),
         (1, "an event", None),

@@ -1,0 +1,1 @@
+"""Follows Kafka consumers, which can be stuck with no span open."""

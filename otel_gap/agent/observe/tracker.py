@@ -1,0 +1,226 @@
+"""The span processor. Every span of the application passes through it, so it does bookkeeping alone."""
+
+import asyncio
+import sys
+from _thread import get_ident
+from collections import deque
+from gc import get_referents
+from time import time_ns
+from typing import Any, Protocol
+
+from opentelemetry.sdk.trace import SpanProcessor
+from opentelemetry.trace import SpanKind
+
+from otel_gap.agent.guard import report_failure, tolerating, warn_once
+from otel_gap.agent.observe.clocks import OwnClock
+from otel_gap.agent.observe.execution_context import PROBE, ExecutionContext
+from otel_gap.conventions import CAUSE, MESSAGING_OPERATIONS, SCOPE, Cause
+from otel_gap.span_names import FETCHES
+
+MAX_OPEN = 20_000
+OPERATIONS_AT_ONCE = 256
+# Empty while no task runs anywhere, which spares threads the question. From Python 3.14 it is not kept.
+_running_tasks: object = asyncio.tasks._current_tasks if sys.version_info < (3, 14) else True  # type: ignore[attr-defined]
+_LEAF = False  # a zero that can be told from a count
+_HTTP_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
+_SERVER, _CONSUMER, _PRODUCER = SpanKind.SERVER, SpanKind.CONSUMER, SpanKind.PRODUCER
+
+
+class TrackedSpan:
+    """An open span. It has no `__init__`, whose call would cost as much as all the rest."""
+
+    __slots__ = ("__dict__", "context", "parent", "running", "since", "span")
+
+    span: Any
+    context: ExecutionContext
+    since: int  # its start, or its latest child's end
+    parent: "TrackedSpan | None"  # that it covers
+    running: int  # children; `_LEAF` until a span of any kind has been under it
+    had_early_child = False  # that ended without moving `since`
+    child_context: ExecutionContext | None = None  # the latest other one in which a child of it started
+    sampled: Any = None  # what the listener has learnt of its latest quiet stretch
+    kafka: tuple[int, int] = (0, 0)  # a stretch's `since`, and the Kafka waits measured in it
+    progress: tuple[int, float] = (0, 0.0)  # `since`, and the same by the monotonic clock
+
+    @property
+    def had_child(self) -> bool:
+        return bool(self.running or self.had_early_child or self.since != self.span.start_time)
+
+    def current_context(self, span_id: int) -> ExecutionContext | None:
+        for context in (self.context, self.child_context):
+            if context and context.has_own_stack() and context.current_span().span_id == span_id:
+                return context
+        return None
+
+
+Operations = deque[tuple[str, float]]  # entry spans that have ended, each with its name and nanoseconds
+
+
+class Listener(Protocol):
+    """What the tracker calls, on the application's threads."""
+
+    def on_request(self) -> None:
+        """At most once a tick for each thread."""
+
+    def on_gap(self, tracked: TrackedSpan, end: int) -> None: ...
+
+    def on_operations(self) -> None:
+        """Enough of them have ended to be worth recording."""
+
+    def flush(self, timeout: float) -> bool: ...
+
+    def shutdown(self) -> None: ...
+
+
+class _ThreadLocals(OwnClock):
+    shared: ExecutionContext | None = None  # shared by the thread's requests until its clock is read again
+
+
+class Tracker(SpanProcessor):
+    """It takes no lock: a finalizer may start or end a span between any two of its lines.
+
+    It reads the SDK's private fields, as each public property would cost a call. Its cost goes by the
+    number of its instructions.
+    """
+
+    def __init__(self, min_gap: int, tick: int, listener: Listener, operations: Operations) -> None:
+        self.open: dict[int, TrackedSpan] = {}  # by span id
+        self._min_gap = min_gap
+        self._tick = tick
+        self._listener = listener
+        self._operations = operations
+        self._own = _ThreadLocals()
+
+    def forget_all(self) -> None:
+        self.open.clear()
+        self._own = _ThreadLocals()
+
+    def note_operation(self, name: str, seconds: float) -> None:
+        """One that has no span, such as a consumer's iteration."""
+        self._operations.append((name, seconds * 1e9))
+        if not len(self._operations) % OPERATIONS_AT_ONCE:
+            self._listener.on_operations()
+
+    def forget_dropped(self) -> None:
+        """Spans that the application let go of without ending them. Weak references would cost more."""
+        for key, tracked in self.open.copy().items():
+            is_dropped = sys.getrefcount(tracked.span) <= 2  # the `TrackedSpan`'s, and the argument
+            if is_dropped and self.open.pop(key, None) is tracked and (parent := tracked.parent):
+                tracked.parent = None
+                parent.since = time_ns()
+                parent.running -= 1
+        self._keep_within_limit()
+
+    def on_start(self, span: Any, parent_context: object = None) -> None:
+        try:
+            if span._instrumentation_scope._name == SCOPE:
+                return
+            tracked = TrackedSpan()
+            tracked.span = span
+            tracked.since = start = span._start_time
+            tracked.running = _LEAF
+            # A span's context is a tuple, with the span id second.
+            parent = span._parent and self.open.get(span._parent[1])
+            if parent is None or (span._kind is _CONSUMER and parent.span.kind is _PRODUCER):
+                tracked.parent = None
+                tracked.context = self._context_here()
+            else:
+                tracked.parent = parent
+                tracked.context = context = parent.context
+                if context.ident != get_ident() or (_running_tasks and not context.is_here(context.ident)):
+                    tracked.context = parent.child_context = self._context_here()
+                parent.running += 1
+                if start - parent.since >= self._min_gap and parent.running == 1:
+                    self._listener.on_gap(parent, start)
+            self.open[span._context[1]] = tracked
+        except RecursionError:  # the application is at its limit, where not even a log record fits
+            pass
+        except Exception:
+            report_failure("noting a span's start")
+
+    def on_end(self, span: Any) -> None:
+        try:
+            tracked = self.open.pop(span._context[1], None)
+            if tracked is None:
+                self._note_kafka_wait(span)
+                return
+            end = span._end_time
+            if (parent := tracked.parent) is not None:
+                tracked.parent = None  # or a chain of spans, each started under the last, is never freed
+                if end > parent.since:
+                    parent.since = end
+                else:
+                    parent.had_early_child = True
+                parent.running -= 1
+                if tracked.running is _LEAF and span._kind is not _SERVER and span._kind is not _CONSUMER:
+                    return
+            if end - tracked.since >= self._min_gap and not tracked.running:
+                self._listener.on_gap(tracked, end)
+            if span._parent is None or span._kind is _SERVER or span._kind is _CONSUMER:
+                self._operations.append((operation_of(span), end - span._start_time))
+                if not len(self._operations) % OPERATIONS_AT_ONCE:
+                    self._listener.on_operations()
+        except RecursionError:  # the application is at its limit, where not even a log record fits
+            pass
+        except Exception:
+            report_failure("noting a span's end")
+
+    _on_ending = staticmethod(callable)  # type: ignore[assignment]  # the cheapest way to do nothing
+
+    def shutdown(self) -> None:
+        self._listener.shutdown()
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        return self._listener.flush(timeout_millis / 1000)
+
+    def _context_here(self) -> ExecutionContext:
+        # Python hands out only copies of the running context, but a token refers to the real one.
+        variables, now = get_referents(PROBE.set(None))[0], time_ns()
+        shared = self._own.shared
+        if (
+            shared is not None
+            and shared.variables() is variables
+            and shared.made_at <= now <= shared.thread.stale_at
+        ):
+            return shared
+        clock = self._own.clock
+        if not now <= clock.stale_at <= now + self._tick:  # the wall clock may be set back
+            clock.read_own(now, self._tick)
+            self._own.shared = None
+            self._listener.on_request()
+            self._keep_within_limit()
+        context = ExecutionContext(clock, variables, now)
+        if context.is_plain_thread:
+            self._own.shared = context
+        return context
+
+    def _keep_within_limit(self) -> None:
+        if len(self.open) <= MAX_OPEN:
+            return
+        warn_once(f"more than {MAX_OPEN:,} spans are open; the oldest are no longer watched")
+        for key in list(self.open)[: -MAX_OPEN * 9 // 10]:
+            with tolerating(KeyError):
+                self.open.pop(key).parent = None
+
+    def _note_kafka_wait(self, span: Any) -> None:
+        tracked = span.parent and self.open.get(span.parent.span_id)
+        if tracked is not None and not tracked.running and span.attributes.get(CAUSE) == Cause.KAFKA_WAIT:
+            tracked.running += 0  # no longer a leaf
+            since, waited = tracked.kafka
+            length = max(0, span.end_time - max(span.start_time, tracked.since))
+            tracked.kafka = tracked.since, length + (waited if since == tracked.since else 0)
+
+
+def operation_of(span: Any) -> str:
+    """A span's name, with its route if the name is only an HTTP method."""
+    name: str = span._name
+    route = name in _HTTP_METHODS and span._attributes.get("http.route")
+    return f"{name} {route}" if route else name
+
+
+def has_whole_gap(span: Any) -> bool:
+    """Whether this span should have had children. Any other reports its own time."""
+    if span.kind is not _CONSUMER:
+        return span.kind is _SERVER
+    words = (span.name, *(span.attributes.get(key, "") for key in MESSAGING_OPERATIONS))
+    return not any(FETCHES.search(str(each)) for each in words)

@@ -1,0 +1,219 @@
+"""Wires live gaps and stalls together, and keeps them going across forks."""
+
+import atexit
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from weakref import WeakSet
+
+from otel_gap.agent import compatibility, providers
+from otel_gap.agent.background import Worker
+from otel_gap.agent.guard import guarded, run_guarded, tolerating, warn_once
+from otel_gap.agent.live.metrics import GapMetrics
+from otel_gap.agent.live.monitor import GapMonitor
+from otel_gap.agent.live.reporter import GapReporter
+from otel_gap.agent.live.schedule import have_just_begun
+from otel_gap.agent.observe.gap_sampler import GapSampler
+from otel_gap.agent.observe.gc_hold import forget_holds, release_collections
+from otel_gap.agent.observe.gc_timer import GcTimer
+from otel_gap.agent.observe.open_spans import innermost_spans
+from otel_gap.agent.observe.tracker import TrackedSpan, Tracker
+from otel_gap.agent.observe.watchdog_clock import WatchdogClock
+from otel_gap.agent.runtime import Runtime
+from otel_gap.agent.stalls.watch import StallWatch
+from otel_gap.agent.watchdog import Watchdog
+from otel_gap.forks import in_each_child
+
+_MIN_TICK, _MAX_TICK = 2_000_000, 100_000_000  # nanoseconds
+MAX_UNREPORTED = 20_000  # gaps
+_FLUSH_TIMEOUT, _FLUSH_PATIENCE = 10.0, 2.0  # seconds for all gaps, and for one
+_sessions: "WeakSet[Session]" = WeakSet()
+
+
+def start(runtime: Runtime) -> Callable[[], None]:
+    """Turn live gaps and stalls on. The function returned turns them off again."""
+    if reason := compatibility.reason_to_stay_off(providers.resolve(runtime.tracer_provider)):
+        warn_once(reason)
+        return lambda: None
+    return Session(runtime).shutdown
+
+
+class Session:
+    """The tracker's listener."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        min_gap = max(1, round(runtime.min_gap * 1e9))
+        self._tick = min(_MAX_TICK, max(_MIN_TICK, min_gap // 5))
+        self._provider: Any = None
+        self._watchdog: Watchdog | None = None
+        self._stalls: StallWatch | None = None
+        self._worker: Worker | None = None
+        self._postponed: deque[Callable[[], None]] = deque(maxlen=MAX_UNREPORTED)
+        self._metrics = GapMetrics(runtime, self.flush)
+        self._tracker = Tracker(min_gap, self._tick, self, self._metrics.waiting)
+        self._is_closed = False
+        _sessions.add(self)
+        self._renew_observers()
+        self._join_provider()
+        self._start_threads()
+
+    def on_request(self) -> None:
+        if watchdog := self._watchdog:
+            watchdog.wake()
+
+    def on_gap(self, tracked: TrackedSpan, end: int) -> None:
+        if (report := self._monitor.note_end(tracked, end)) is None:
+            return
+        if tracked.context.is_greenlet:
+            warn_once(compatibility.GREEN_THREADS)
+        self._submit(report, at_once=providers.drops_late_children(self._provider))
+
+    def on_operations(self) -> None:
+        self._submit(self._metrics.record_waiting)
+
+    def flush(self, timeout: float = _FLUSH_TIMEOUT) -> bool:
+        """Reports the gaps that have ended."""
+        self._run_postponed()
+        return (worker := self._worker) is None or worker.flush(timeout, _FLUSH_PATIENCE)
+
+    def shutdown(self) -> None:
+        if self._is_closed:
+            return
+        self._is_closed = True
+        _sessions.discard(self)
+        providers.remove_processor(self._provider, self._tracker)
+        self.flush()
+        self._stop_threads()
+        self._gc_timer.close()
+        release_collections()
+        self._tracker.forget_all()
+        self._metrics.close()
+
+    def restart_in_child(self) -> None:
+        self._stop_threads(wait=False)
+        self._gc_timer.close()
+        self._tracker.forget_all()
+        self._postponed.clear()  # these are the parent's
+        self._metrics.waiting.clear()
+        self._renew_observers()
+        self._start_threads()
+
+    def flush_if_busy(self) -> None:
+        if (worker := self._worker) and worker.is_busy():
+            worker.flush(_FLUSH_PATIENCE, _FLUSH_PATIENCE)
+
+    def _renew_observers(self) -> None:
+        self._gc_timer = GcTimer()
+        self._clock = clock = WatchdogClock(self._tick)
+        reporter = GapReporter(self._runtime.tracer, self._metrics)
+        self._monitor = GapMonitor(self._tick, GapSampler(self._tick, clock), self._gc_timer, reporter)
+
+    def _start_threads(self) -> None:
+        clock = self._clock
+        if compatibility.threads_are_green():
+            warn_once(compatibility.GREEN_THREADS)
+            return
+        if shortcoming := compatibility.shortcoming():
+            warn_once(shortcoming)
+        worker = Worker("reporter", MAX_UNREPORTED)
+        self._worker = worker if worker.start() else None
+        self._stalls = StallWatch(
+            self._runtime,
+            clock,
+            open_spans=partial(innermost_spans, self._tracker),
+            record_operation=self._tracker.note_operation,
+        )
+        clock.read_process()
+        self._watchdog = Watchdog(self._tick / 1e9, clock, self._sample, self._check, self._is_idle)
+
+    def _stop_threads(self, wait: bool = True) -> None:
+        watchdog, stalls, worker = self._watchdog, self._stalls, self._worker
+        self._watchdog = self._stalls = self._worker = None
+        if watchdog:
+            watchdog.stop(wait)
+        if stalls:
+            stalls.close()
+        if worker:
+            worker.stop()
+
+    def _join_provider(self) -> None:
+        """The application may set its provider after it has turned the agent on."""
+        provider = providers.resolve(self._runtime.tracer_provider)
+        if reason := compatibility.reason_to_stay_off(provider):
+            warn_once(reason)
+            self.shutdown()
+        elif providers.takes_processors(provider):
+            self._provider = provider
+            providers.add_processor_first(provider, self._tracker)
+
+    def _submit(self, call: Callable[[], None], at_once: bool = False) -> None:
+        if at_once or (worker := self._worker) is None or compatibility.threads_are_green():
+            self._postponed.append(call)
+            self._run_postponed()
+        elif not worker.submit(call):
+            warn_once(f"more than {MAX_UNREPORTED:,} gaps wait for a slow exporter; further ones are dropped")
+
+    def _run_postponed(self) -> None:
+        # A finalizer that ends a span may have interrupted the SDK inside one of its locks.
+        while self._postponed and not self._gc_timer.is_collecting_here():
+            with tolerating(IndexError):  # another thread was first
+                run_guarded(self._postponed.popleft())
+
+    def _is_idle(self) -> bool:
+        # Until the provider is joined, no request could wake the watchdog.
+        return self._provider is not None and not self._tracker.open
+
+    def _sample(self) -> bool:
+        if compatibility.threads_are_green():
+            warn_once(compatibility.GREEN_THREADS)
+            self._stop_threads(wait=False)
+            return False
+        if self._provider is None:
+            self._join_provider()
+        spans, now = self._tracker.open.copy(), time.time_ns()
+        if is_needed := bool(spans) and not have_just_begun(spans, now, self._tick):
+            self._monitor.sample(spans, now)
+        else:
+            self._clock.read_process()
+        return is_needed
+
+    def _check(self) -> None:
+        release_collections()
+        self._gc_timer.log()
+        self._tracker.forget_dropped()
+        if stalls := self._stalls:
+            stalls.check()
+
+
+@guarded
+def flush_all() -> None:
+    """For a process that is about to end, perhaps without shutting its provider down."""
+    for session in list(_sessions):
+        session.flush()
+
+
+@guarded
+def _before_fork() -> None:
+    # Or the child would inherit an exporter's lock that our thread holds.
+    for session in list(_sessions):
+        session.flush_if_busy()
+
+
+@guarded
+def _after_fork() -> None:
+    forget_holds()
+    for session in list(_sessions):
+        session.restart_in_child()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork)
+in_each_child(_after_fork)
+atexit.register(flush_all)
+with tolerating(AttributeError, RuntimeError):  # a child of `multiprocessing` runs these, and not `atexit`
+    threading._register_atexit(flush_all)  # type: ignore[attr-defined]

@@ -1,0 +1,110 @@
+"""The waits that we know on the JVM, and what a Java stack says by its frames alone."""
+
+import re
+from typing import NamedTuple
+
+from otel_gap.waits.model import (
+    BARRIER,
+    CONDITION,
+    CONNECTION,
+    FUTURE,
+    QUEUE_ITEM,
+    QUEUE_ROOM,
+    SEMAPHORE,
+    SLEEP,
+    SOCKET,
+    SUBPROCESS,
+    THREAD,
+    On,
+    Stack,
+    Wait,
+)
+
+
+class StackReading(NamedTuple):
+    """What a stack says by its frames alone."""
+
+    wait: Wait | None
+    worker: bool
+    idle: bool
+    initialises: tuple[str, ...]
+
+
+# A thread that is parked beneath one of these packages waits for this. One row teaches a library's wait.
+LIBRARY_WAITS = (
+    ("com.zaxxer.hikari.", CONNECTION),
+    ("org.apache.commons.pool.", CONNECTION),
+    ("org.apache.commons.pool2.", CONNECTION),
+    ("org.apache.http.pool.", CONNECTION),
+    ("org.apache.hc.core5.pool.", CONNECTION),
+)
+_WORKER = re.compile(
+    r"ThreadPoolExecutor(\.runWorker|\$Worker\.run)|ForkJoinWorkerThread\.run|ForkJoinPool\.runWorker"
+    r"|TimerThread\.mainLoop|QueuedThreadPool\S*\.run|SingleThreadEventExecutor\S*\.run"
+    r"|EnhancedQueueExecutor\$ThreadBody\.run|SimpleThreadPool\$WorkerThread\.run"
+)
+_IDLE = re.compile(
+    r"ThreadPoolExecutor\.getTask|ForkJoinPool\.awaitWork|QueuedThreadPool\S*\.idleJobPoll"
+    r"|ReservedThread\.(reservedWait|waitForTask)|SingleThreadEventExecutor\.takeTask"
+    r"|(Nio|Epoll|KQueue)(EventLoop|IoHandler)\.(select|epollWait|kqueueWait)"
+    r"|(ServerSocket|ServerSocketChannelImpl)\.accept"
+)
+# These wait for work in their own frame, with none of the application's above it.
+_IDLE_LOOP = re.compile(
+    r"TimerThread\.mainLoop|EnhancedQueueExecutor\$\w+\.(run|park)|SimpleThreadPool\$WorkerThread\.run"
+    r"|ForkJoinPool\.(scan|runWorker)"
+)
+PARKS = ("Unsafe.park", "Object.wait", "Object.wait0")
+_CORE = ("java.", "jdk.", "sun.")
+JVM_RUNTIME = (*_CORE, "javax.", "com.sun.")
+# Tried in order on the runtime's frames at the top of a parked thread's stack.
+_PARKED_IN = (
+    (re.compile(r"Thread\.join"), THREAD),
+    (re.compile(r"Semaphore"), SEMAPHORE),
+    (re.compile(r"Future|ForkJoinTask|ExecutorCompletionService"), FUTURE),
+    (re.compile(r"CountDownLatch"), Wait(On.LATCH, "a latch")),
+    (re.compile(r"CyclicBarrier|Phaser"), BARRIER),
+    (re.compile(r"(Queue|Deque)\.(put|offer)"), QUEUE_ROOM),
+    (re.compile(r"(Queue|Deque)\.(take|poll|remove)"), QUEUE_ITEM),
+    (re.compile(r"Process\w*\.waitFor"), SUBPROCESS),
+    (re.compile(r"ConditionObject|Object\.wait"), CONDITION),
+)
+_NETWORK = re.compile(r"java\.net\.|sun\.nio\.ch\.")
+_FILES = re.compile(r"java\.io\.(File|RandomAccessFile|UnixFileSystem)|sun\.nio\.(fs\.|ch\.\w*File)")
+
+
+def read_stack(stack: Stack) -> StackReading:
+    functions = [frame.function for frame in stack]
+    own = next((depth for depth, name in enumerate(functions) if not name.startswith(_CORE)), len(stack))
+    top = " ".join(functions[:own])
+    innermost = functions[0] if functions else ""
+    parked = innermost.endswith(PARKS)
+    wait = None
+    if "Thread.sleep" in innermost:
+        wait = SLEEP
+    elif parked:
+        wait = next((wait for pattern, wait in _PARKED_IN if pattern.search(top)), None)
+        wait = wait or Wait(On.CONDITION, "another thread to wake it")
+    elif stack and stack[0].file == "Native Method":
+        if _FILES.match(innermost):
+            wait = Wait(On.IO, "a file or pipe")
+        elif _NETWORK.match(innermost):
+            wait = SOCKET
+    caller = next((name for name in functions if not name.endswith(PARKS) and "LockSupport" not in name), "")
+    idle = bool(_IDLE.search(" ".join(functions[: own + 3])) or (parked and _IDLE_LOOP.search(caller)))
+    classes = tuple(name.removesuffix(".<clinit>") for name in functions if name.endswith(".<clinit>"))
+    return StackReading(
+        _library_wait(functions, wait) or wait, bool(_WORKER.search(" ".join(functions[-6:]))), idle, classes
+    )
+
+
+def wait_on_object(class_name: str) -> Wait | None:
+    """For a thread that is parked on a semaphore, future, latch or barrier of this class."""
+    return next((wait for pattern, wait in _PARKED_IN[1:5] if pattern.search(class_name)), None)
+
+
+def _library_wait(functions: list[str], wait: Wait | None) -> Wait | None:
+    if wait is None or wait.on in (On.IO, On.SLEEP):  # a pool that opens a connection is not empty
+        return None
+    rows = (row for name in functions for package, row in LIBRARY_WAITS if name.startswith(package))
+    return next(rows, None)
