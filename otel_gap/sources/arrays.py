@@ -18,6 +18,7 @@ Codes = NDArray[np.int32]
 Mask = NDArray[np.bool_]
 
 _HEX_ID = re.compile(r"(?:0[xX])?((?:[0-9a-fA-F]{16}){1,2})")
+_HEX_IDS = re.compile(rb"(?:(?:0x)?+(?:[0-9a-f]{16}){1,2}+\0)*+")
 _BASE64_ID = re.compile(r"[\w+/-]{11}=|[\w+/-]{22}==", re.ASCII)
 _NO_ID = "0" * 16
 
@@ -46,9 +47,18 @@ def to_numpy(values: pa.Array) -> NDArray[Any]:
     return np.from_dlpack(values)
 
 
-def flags(values: ArrayLike) -> pa.Array:
+def filled(values: pa.Array, absent: int) -> NDArray[Any]:
+    """Numbers, with `absent` for each null."""
+    return to_numpy(values.fill_null(absent) if values.null_count else values)
+
+
+def to_mask(values: pa.Array) -> Mask:
+    return to_numpy(values.cast(pa.int8())).astype(np.bool_)
+
+
+def flags(values: ArrayLike, valid: Mask | None = None) -> pa.Array:
     mask = np.asarray(values, np.bool_)
-    return pa.Array.from_buffers(pa.bool_(), len(mask), [None, _bits(mask)])
+    return pa.Array.from_buffers(pa.bool_(), len(mask), [_bits(valid), _bits(mask)])
 
 
 def _strings(data: bytes, lengths: NDArray[Any], valid: Mask | None = None) -> pa.Array:
@@ -56,14 +66,15 @@ def _strings(data: bytes, lengths: NDArray[Any], valid: Mask | None = None) -> p
     return pa.Array.from_buffers(pa.string(), len(lengths), buffers)
 
 
-def texts(values: Sequence[str]) -> pa.Array:
+def texts(values: Sequence[str], *, optional: bool = False) -> pa.Array:
+    """An optional one that is empty is null."""
     joined = "".join(values)
     if joined.isascii():
         data, lengths = joined.encode(), lengths_of(values)
     else:
         encoded = [value.encode(errors="replace") for value in values]
         data, lengths = b"".join(encoded), lengths_of(encoded)
-    return _strings(data, lengths)
+    return _strings(data, lengths, lengths > 0 if optional else None)
 
 
 _NO_TEXTS = texts([])
@@ -91,7 +102,12 @@ class Ids:
         filled = cast(Sequence[str], values) if all(values) else [value or absent for value in values]
         # Each id ends with a NUL, so that their lengths can be found without a loop.
         data = ("\0".join(filled) + "\0").encode(errors="replace")
-        if data.translate(None, b"0123456789abcdef") != bytes(len(values)):
+        others = data.translate(None, b"0123456789abcdef")
+        if (
+            b"x" in others and others.count(0) == len(values) and _HEX_IDS.fullmatch(data)
+        ):  # as Python's SDK prints them
+            data = data.replace(b"0x", b"")
+        elif others != bytes(len(values)):
             cleaned = {value: clean_id(value).replace("\0", "\ufffd") for value in set(filled)}
             data = "".join([cleaned[value] + "\0" for value in filled]).encode(errors="replace")
         self._parts.append(data)

@@ -16,6 +16,7 @@ from otel_gap.sources.attributes import ORIGIN_KEYS, SPAN_KEYS, Attributes
 from otel_gap.sources.labels import Labels
 from otel_gap.span_table import Kind
 
+_NO_DELAY = (None, "", "0", "0.0", "None")
 _URL_HOST = re.compile(r"\w{1,20}://(?:[^/?#]*@)?(\[[^\]/]*\]|[^/:?#]*)")
 # A captured header is a list, which formats that have only text write in brackets.
 _FIRST_ITEM = re.compile(r"""[\[(]\s*["']?([^"',\])]*)""")
@@ -78,14 +79,16 @@ class AttributeColumns:
         columns["language"] = columns["language"].map(str.lower)
         return columns | {"scope": self.first(*attributes.SCOPE_TAGS)}
 
-    def span_columns(self, kinds: NDArray[np.int8]) -> dict[str, Labels]:
+    def span_columns(self, kinds: NDArray[np.int8]) -> dict[str, Any]:
         columns = {name: self.first(*keys) for name, keys in SPAN_KEYS.items()}
         is_messaging = self.first(conventions.KAFKA_BROKER).present()
         for name in ("messaging_system", "messaging_operation", "destination", "partition"):
             is_messaging |= columns[name].present()
         peer = columns["peer_address"]
         urls = self.first(*attributes.URL_KEYS).where((kinds == Kind.CLIENT) & ~peer.present())
+        delayed = self.first(*attributes.DELAY_KEYS).each(lambda text: text not in _NO_DELAY)
         return columns | {
+            "delayed": arrays.flags(delayed, valid=delayed),
             "messaging_system": columns["messaging_system"].map(str.lower),
             "broker": columns["broker"].where(is_messaging),
             "peer_system": columns["peer_system"].map(str.lower),
@@ -93,12 +96,16 @@ class AttributeColumns:
             "queue_header": columns["queue_header"].map(_first_item),
         }
 
-    def details(self, scopes: Labels) -> pa.Array:
-        """The agent's attributes, of spans in its scope and spans that have any of its own."""
-        wanted = scopes.each(lambda scope: scope == conventions.SCOPE)
+    def has_agents_keys(self) -> Mask:
+        found = np.zeros(self.size, np.bool_)
         for key, labels in self.by_key.items():
             if key.startswith(conventions.ATTRIBUTE_PREFIX):
-                wanted |= labels.each(lambda text: text is not None)
+                found |= labels.each(lambda text: text is not None)
+        return found
+
+    def details(self, scopes: Labels) -> pa.Array:
+        """The agent's attributes, of spans in its scope and spans that have any of its own."""
+        wanted = scopes.each(lambda scope: scope == conventions.SCOPE) | self.has_agents_keys()
         rows = wanted.nonzero()[0]
         details: dict[int, dict[str, str]] = {row: {} for row in rows.tolist()}
         for key in sorted(self.by_key) if details else ():

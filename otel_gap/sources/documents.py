@@ -6,13 +6,16 @@ from msgspec import Raw
 from msgspec.json import Decoder, decode
 
 from otel_gap.sources.formats import ENVELOPES, FORMATS, JsonFormat
+from otel_gap.sources.options import ReadOptions
 from otel_gap.sources.spans import BAD_JSON, DecodedSpans, Document, reason_of
+from otel_gap.sources.tables.layout import is_row
 
 _OTHER_SIGNALS = frozenset(
     ("resourceMetrics", "resource_metrics", "resourceLogs", "resource_logs", "resourceProfiles")
 )
 _MAX_ENVELOPES = 8
 _KEYED_BY_QUERY = ("data", "results")  # GraphQL and Grafana let a query name its reply
+RUN_BYTES = 128 * 1024  # of small documents that are decoded in one call
 _JSON_FORMATS = [each for each in FORMATS if isinstance(each, JsonFormat)]
 _outline = Decoder(dict[str, Raw] | list[Raw] | str | float | bool | None).decode
 
@@ -20,8 +23,8 @@ _outline = Decoder(dict[str, Raw] | list[Raw] | str | float | bool | None).decod
 class _Keys:
     """The keys of an object. Those below its top are decoded when they are asked for."""
 
-    def __init__(self, members: dict[str, Raw]) -> None:
-        self._members = members
+    def __init__(self, members: dict[str, Raw], options: ReadOptions | None) -> None:
+        self._members, self._options = members, options
         self._below: dict[str, _Keys] = {}
 
     def has(self, path: str) -> bool:
@@ -32,11 +35,15 @@ class _Keys:
             value = _outline(self._members[key])
             if isinstance(value, list) and value:
                 value = _outline(value[0])
-            self._below[key] = _Keys(value if isinstance(value, dict) else {})
+            self._below[key] = _Keys(value if isinstance(value, dict) else {}, self._options)
         return self._below[key].has(rest)
 
-    def names(self) -> list[str]:
-        return list(self._members)
+    def is_table_row(self) -> bool:
+        return (
+            self._options is not None
+            and len(self._members) >= 4
+            and is_row(list(self._members), self._options)
+        )
 
 
 def _is_one_page(hits: dict[str, Raw]) -> bool:
@@ -50,7 +57,16 @@ class Documents:
         self._decoded = decoded
         wanted = decoded.options.input_format
         self._only = "otlp-json" if wanted == "tempo" else wanted
+        self._table_options: ReadOptions | None = decoded.options
         self._latest: ModuleType | None = None  # the next document is most likely in its format
+
+    def add_fragment(self, document: Document) -> None:
+        """As `add`, for an object out of a broken document, whose spans would pass for a table's rows."""
+        self._table_options = None
+        try:
+            self.add(document)
+        finally:
+            self._table_options = self._decoded.options
 
     def add(self, document: Document) -> None:
         """Take the document's spans, if it has any. Raises if it is not valid JSON."""
@@ -73,7 +89,7 @@ class Documents:
         return found.module if found and self._only in (None, found.name) else None
 
     def _format_of(self, members: dict[str, Raw]) -> JsonFormat | None:
-        keys = _Keys(members)
+        keys = _Keys(members, self._table_options)
         return next((each for each in _JSON_FORMATS if each.recognises(keys)), None)
 
     def _open(self, document: Document, depth: int, any_key: bool = False) -> None:
@@ -81,9 +97,7 @@ class Documents:
         if depth > _MAX_ENVELOPES:
             return
         if isinstance(outline, list) and not self._read_list(outline):
-            for number, item in enumerate(outline):
-                if not (number and self.add_regular(item)):
-                    self._open(item, depth + 1)
+            self._open_each(outline, depth + 1)
         elif isinstance(outline, dict):
             if found := self._format_of(outline):
                 self._read(found, document)
@@ -93,6 +107,17 @@ class Documents:
             for key, value in outline.items():
                 if any_key or key in ENVELOPES:
                     self._open(value, depth + 1, any_key=key in _KEYED_BY_QUERY)
+
+    def _open_each(self, items: list[Raw], depth: int) -> None:
+        """The first shows the format, and the rest go to its shortcut many at a time."""
+        start = 0
+        while start < len(items):
+            run = items[start : start + max(1, RUN_BYTES // len(items[start]))] if start else items[:1]
+            if len(run) == 1 or not self.add_regular(b"\n".join(run)):
+                for item in run:
+                    if not (start and self.add_regular(item)):
+                        self._open(item, depth)
+            start += len(run)
 
     def _read_list(self, items: list[Raw]) -> bool:
         """Hand over a whole list, if it begins with an object of a format that asks for that."""

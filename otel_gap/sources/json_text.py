@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from otel_gap.sources import limits
-from otel_gap.sources.documents import Documents
+from otel_gap.sources.documents import RUN_BYTES, Documents
 from otel_gap.sources.options import ReadOptions
 from otel_gap.sources.spans import BAD_JSON, DecodedSpans
 from otel_gap.sources.streams import CHUNK_BYTES, Stream
@@ -18,6 +18,8 @@ _TRACE_KEY = (
     r'"(?:resource_?[sS]pans|batches|trace_?[iI][dD]|span_?[iI][dD]|start_time|SpanContext|_source)"\s*:'
 )
 _PREFIXED_SPAN = re.compile(r'^([ \t]{0,80}\S.{0,300})\{\r?\n(.{0,300}) {4}"name": ', re.MULTILINE)
+# A line between indented documents that holds no part of one.
+_LOG_LINE = re.compile(rb'\n[^\s{}\]"](?:[^\n{"]++|"(?!\s*:)|\{(?!\s*(?:"|\Z)))*+(?=\n)')
 _UNINDENTED_LINE = re.compile(r"^[^\s\]}]", re.MULTILINE)
 # Looking for what is whole inside a broken document is slow, so it is bounded.
 _LARGEST_SALVAGED = 64 * limits.MIB
@@ -68,28 +70,49 @@ def blocks(stream: Stream) -> Iterator[bytes]:
 
 
 def decode_block(block: bytes, options: ReadOptions, in_log: bool) -> DecodedSpans:
-    decoded = DecodedSpans(options)
-    documents = Documents(decoded)
-    start, line = 0, 1
+    decoded, had_runs = _decode(block, options, in_log, RUN_BYTES)
+    # A fault that is found in a run has only the run's first line.
+    return _decode(block, options, in_log, 0)[0] if had_runs and decoded.skipped.count else decoded
+
+
+def _end_of_document(block: bytes, start: int) -> int:
+    line_end = block.find(b"\n", start)
+    return (line_end >= 0 and next_document(block, line_end)) or len(block)
+
+
+def _decode(block: bytes, options: ReadOptions, in_log: bool, run_bytes: int) -> tuple[DecodedSpans, bool]:
+    """With whether any small documents were taken together, as a run."""
+    decoded = DecodedSpans(options, place=1)
+    documents, view = Documents(decoded), memoryview(block)
+    start, next_run, is_small, had_runs = 0, 0, False, False
     while start < len(block):
-        line_end = block.find(b"\n", start)
-        end = (line_end >= 0 and next_document(block, line_end)) or len(block)
-        decoded.place = line
-        piece = memoryview(block)[start:end]
-        try:
-            documents.add(piece)
-        except RecursionError:
-            decoded.skip(limits.TOO_DEEP)
-        except BAD_JSON as error:
-            if len(piece) > _LARGEST_SALVAGED:
-                decoded.skip(f"it is cut off or is not JSON: {error}")
-            else:
-                _salvage(_without_prefixes(str(piece, "utf-8", "replace")), documents, decoded, in_log)
-        line += block.count(b"\n", line_end, end) if line_end >= 0 else 0
-        start = end
+        line, end = decoded.place, 0
+        if is_small and start >= next_run:
+            next_run = _end_of_document(block, start + run_bytes)
+            run = view[start:next_run]
+            if documents.add_regular(run) or (in_log and documents.add_regular(_LOG_LINE.sub(b"", run))):
+                end, had_runs = next_run, True
+        if not end:
+            end = _end_of_document(block, start)
+            _add(view[start:end], documents, decoded, in_log)
+            is_small = decoded.recognised and end - start < run_bytes // 4
+        first_break = block.find(b"\n", start, end)
+        decoded.place, start = line + (block.count(b"\n", first_break, end) if first_break >= 0 else 0), end
     decoded.flush()
-    decoded.place = line - 1
-    return decoded
+    decoded.place -= 1
+    return decoded, had_runs
+
+
+def _add(piece: memoryview, documents: Documents, decoded: DecodedSpans, in_log: bool) -> None:
+    try:
+        documents.add(piece)
+    except RecursionError:
+        decoded.skip(limits.TOO_DEEP)
+    except BAD_JSON as error:
+        if len(piece) > _LARGEST_SALVAGED:
+            decoded.skip(f"it is cut off or is not JSON: {error}")
+        else:
+            _salvage(_without_prefixes(str(piece, "utf-8", "replace")), documents, decoded, in_log)
 
 
 def _without_prefixes(text: str) -> str:
@@ -112,7 +135,8 @@ def _salvage(text: str, documents: Documents, decoded: DecodedSpans, in_log: boo
         try:
             value, position = decoder.raw_decode(text, opening.start())
             decoded.place += text.count("\n", taken, opening.start())
-            documents.add(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+            add = documents.add_fragment if failures else documents.add
+            add(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
         except RecursionError:
             reason = limits.TOO_DEEP
             break

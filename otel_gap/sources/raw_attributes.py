@@ -48,8 +48,7 @@ def read(raw: Document, unwrap: Unwrap | None = None) -> dict[str, Any]:
 class RawAttributes:
     """A growing column. Each row is the JSON of one span's attributes."""
 
-    def __init__(self, unwrap: Unwrap | None = None) -> None:
-        self._unwrap = unwrap  # takes a value out of what the format wraps it in
+    def __init__(self) -> None:
         self._parts: list[bytes] = []
         self._lengths: list[Codes] = []
 
@@ -57,53 +56,57 @@ class RawAttributes:
         self._parts.append(b"".join(raws))
         self._lengths.append(arrays.lengths_of(raws))
 
-    def columns(self, bad: dict[int, str]) -> AttributeColumns:
-        """Adds to `bad` the rows whose attributes cannot be read."""
+    def columns(self, bad: dict[int, str], unwrap: Unwrap | None = None) -> AttributeColumns:
+        """Adds to `bad` the rows whose attributes cannot be read. `unwrap` gives a pair's plain value."""
         offsets = np.concatenate([[0], *self._lengths]).cumsum()
         distinct, codes = _distinct(pa.py_buffer(b"".join(self._parts)), offsets)
         try:
-            columns = self._of_pairs(distinct)
+            columns = _of_pairs(distinct, unwrap)
             if columns is None:
                 maps = _decode_maps(b"[%b]" % b",".join(distinct.to_pylist()))
                 columns = AttributeColumns.of_maps([each or {} for each in maps])
         except BAD_JSON:
-            columns = self._one_by_one(distinct, codes, bad)
+            columns = _one_by_one(distinct, codes, bad, unwrap)
         return columns.take(codes)
 
-    def _of_pairs(self, lists: pa.Array) -> AttributeColumns | None:
-        _, offset_buffer, data = lists.buffers()
-        offsets = np.frombuffer(offset_buffer, np.int64, len(lists) + 1)
-        text = np.frombuffer(data, np.uint8, offsets[-1])
-        if (text[offsets[:-1]] == ord("{")).any():
-            return None
-        cuts = np.concatenate([offsets, _key_places(text)])
-        cuts.sort(kind="stable")
-        pieces, codes = _distinct(data, cuts)
-        is_flat = b"kvlist" not in pieces.buffers()[2].to_pybytes()
-        if not (is_flat and pc.all(pc.match_substring_regex(pieces, _PIECE)).as_py()):
-            return None
-        kept = pc.indices_nonzero(pc.match_substring_regex(pieces, _KEPT_PIECE))
-        objects = [b"{" + piece.rstrip(b" \t\r\n,{]") for piece in pieces.take(kept).to_pylist()]
-        if len(decoded := _decode_pairs(b"[%b]" % b",".join(objects))) != len(objects):
-            return None  # an object with no key lies in its neighbour's piece
-        pairs = {
-            code: (pair.key, self._unwrap(pair.value) if self._unwrap else pair.value)
-            for code, pair in zip(kept.to_pylist(), decoded, strict=True)
-        }
-        rows = np.arange(len(lists)).repeat(np.diff(cuts.searchsorted(offsets)))
-        return AttributeColumns.of_pairs(len(lists), rows, codes, pairs)
 
-    def _one_by_one(self, distinct: pa.Array, codes: Codes, bad: dict[int, str]) -> AttributeColumns:
-        maps: list[Attributes] = []
-        reasons = {}
-        for code, raw in enumerate(distinct.to_pylist()):
-            try:
-                maps.append(read(raw, self._unwrap))
-            except BAD_JSON as error:
-                maps.append({})
-                reasons[code] = f"a span has bad attributes: {reason_of(error)}"
-        bad.update((row, reasons[code]) for row, code in enumerate(codes.tolist()) if code in reasons)
-        return AttributeColumns.of_maps(maps)
+def _of_pairs(lists: pa.Array, unwrap: Unwrap | None) -> AttributeColumns | None:
+    _, offset_buffer, data = lists.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int64, len(lists) + 1)
+    text = np.frombuffer(data, np.uint8, offsets[-1])
+    if (text[offsets[:-1]] == ord("{")).any():
+        return None
+    cuts = np.concatenate([offsets, _key_places(text)])
+    cuts.sort(kind="stable")
+    pieces, codes = _distinct(data, cuts)
+    is_flat = b"kvlist" not in pieces.buffers()[2].to_pybytes()
+    if not (is_flat and pc.all(pc.match_substring_regex(pieces, _PIECE)).as_py()):
+        return None
+    kept = pc.indices_nonzero(pc.match_substring_regex(pieces, _KEPT_PIECE))
+    objects = [b"{" + piece.rstrip(b" \t\r\n,{]") for piece in pieces.take(kept).to_pylist()]
+    if len(decoded := _decode_pairs(b"[%b]" % b",".join(objects))) != len(objects):
+        return None  # an object with no key lies in its neighbour's piece
+    pairs = {
+        code: (pair.key, unwrap(pair.value) if unwrap else pair.value)
+        for code, pair in zip(kept.to_pylist(), decoded, strict=True)
+    }
+    rows = np.arange(len(lists)).repeat(np.diff(cuts.searchsorted(offsets)))
+    return AttributeColumns.of_pairs(len(lists), rows, codes, pairs)
+
+
+def _one_by_one(
+    distinct: pa.Array, codes: Codes, bad: dict[int, str], unwrap: Unwrap | None
+) -> AttributeColumns:
+    maps: list[Attributes] = []
+    reasons = {}
+    for code, raw in enumerate(distinct.to_pylist()):
+        try:
+            maps.append(read(raw, unwrap))
+        except BAD_JSON as error:
+            maps.append({})
+            reasons[code] = f"a span has bad attributes: {reason_of(error)}"
+    bad.update((row, reasons[code]) for row, code in enumerate(codes.tolist()) if code in reasons)
+    return AttributeColumns.of_maps(maps)
 
 
 def _distinct(data: pa.Buffer, cuts: NDArray[Any]) -> tuple[pa.Array, Codes]:

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, BinaryIO, TypeAlias, cast
 import pyarrow as pa
 
 from otel_gap.errors import InputError
-from otel_gap.sources import detection, paths, small_files, spans, workers
+from otel_gap.sources import detection, paths, small_files, workers
 from otel_gap.sources.archives import Archive
 from otel_gap.sources.detection import Parts
-from otel_gap.sources.formats import zipkin
 from otel_gap.sources.limits import NotTraces, Unreadable
 from otel_gap.sources.options import ReadLog, ReadOptions
 from otel_gap.sources.paths import File
-from otel_gap.sources.spans import BATCH_ROWS, DecodedSpans, Skipped, Span
+from otel_gap.sources.shared_spans import PendingRecords
+from otel_gap.sources.spans import BATCH_ROWS, DecodedSpans, Skipped
 from otel_gap.sources.streams import CHUNK_BYTES, Stream
 from otel_gap.sources.trace_ids import Spellings
 
@@ -50,8 +50,10 @@ def read(sources: Sequence[Source], options: ReadOptions, log: ReadLog) -> Itera
     if not sources:
         raise InputError("no source was given")
     spellings = Spellings()
-    with closing(workers.Pool()) as pool, closing(zipkin.Pending()) as pending:
-        yield from map(spellings.unify, _joined(_Reading(options, log, pool, pending).batches(sources)))
+    with closing(workers.Pool()) as pool:
+        yield from map(
+            spellings.unify, _joined(_Reading(options, log, pool, PendingRecords(spellings)).batches(sources))
+        )
 
 
 def files_of(sources: Sequence[Source]) -> list[str]:
@@ -104,9 +106,9 @@ def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 class _Reading:
     def __init__(
-        self, options: ReadOptions, log: ReadLog, pool: workers.Pool, pending: zipkin.Pending
+        self, options: ReadOptions, log: ReadLog, pool: workers.Pool, zipkin: PendingRecords
     ) -> None:
-        self._options, self._log, self._pool, self._pending = options, log, pool, pending
+        self._options, self._log, self._pool, self._zipkin = options, log, pool, zipkin
         self._done = 0
         self._total: int | None = None
         self._warnings: list[str] = []
@@ -176,7 +178,7 @@ class _Reading:
 
     def _kept(self, decoded: DecodedSpans) -> list[pa.RecordBatch]:
         self._found |= any(decoded.batches)
-        self._pending.add(decoded.zipkin)
+        self._zipkin.add(decoded.zipkin)
         return decoded.batches
 
     def _counted(self, file: BinaryIO) -> Iterator[bytes]:
@@ -272,20 +274,11 @@ class _Reading:
         )
 
     def _zipkin_batches(self) -> Iterator[pa.RecordBatch]:
-        rows: list[Span] = []
-        untimed = Skipped()
-        for timed, others in self._pending.traces():
-            self._found |= bool(timed)
-            rows += timed
-            for span in others:
-                untimed.add(0, f"span {span.span_id} of trace {span.trace_id}")
-            if len(rows) >= BATCH_ROWS:
-                yield spans.to_batch(rows)
-                rows = []
-        if rows:
-            yield spans.to_batch(rows)
-        if untimed.count:
+        for batch in self._zipkin.spans():
+            self._found |= bool(len(batch))
+            yield batch
+        if self._zipkin.untimed:
             self._warnings.append(
-                f"{', '.join(self._log.names[:3])}: skipped {untimed.count:,} Zipkin span(s) "
-                f"with no timestamp, such as {untimed.first[0][1]}"
+                f"{', '.join(self._log.names[:3])}: skipped {self._zipkin.untimed:,} Zipkin span(s) "
+                f"with no timestamp, such as {self._zipkin.example}"
             )

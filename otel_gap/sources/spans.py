@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from otel_gap.sources import arrays, limits
-from otel_gap.sources.arrays import Codes
+from otel_gap.sources.arrays import Codes, Mask
 from otel_gap.sources.attribute_columns import AttributeColumns
 from otel_gap.sources.attributes import Attributes, Origin
 from otel_gap.sources.labels import Labels
 from otel_gap.sources.options import ReadOptions
+from otel_gap.sources.times import ABSENT, Times
 from otel_gap.span_table import SCHEMA, UNKNOWN_SERVICE
 
 Record = TypeVar("Record")
@@ -25,7 +26,7 @@ BATCH_ROWS = 16_384
 BAD_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
 _PLACES_KEPT = 5
 _VERSION_1_COLUMNS = 20
-NO_START = -1  # of a Zipkin record that only adds to another
+MAX_REGULAR_BYTES = 32 * limits.MIB  # the spans of a larger document are decoded in parts, to save memory
 # Zero is a start only on a clock that begins with the trace. Beside a calendar time it is none.
 CALENDAR_NS = 10**17
 
@@ -121,6 +122,12 @@ def check_times(start_ns: int, end_ns: int | None) -> None:
         raise ValueError("it has no start time")
 
 
+def impossible_times(starts: Times, ends: Times) -> Mask:
+    """As `check_times`, for columns."""
+    out_of_range = (starts < 0) | ((ends < 0) & (ends != ABSENT))
+    return cast(Mask, out_of_range | ((starts == 0) & (ends > CALENDAR_NS)))
+
+
 def reason_of(error: BaseException) -> str:
     return limits.TOO_DEEP if isinstance(error, RecursionError) else str(error)[:200]
 
@@ -172,7 +179,7 @@ class DecodedSpans:
 
     options: ReadOptions = field(default_factory=ReadOptions)
     batches: list[pa.RecordBatch] = field(default_factory=list)
-    zipkin: list[Span] = field(default_factory=list)  # not final until every source has been read
+    zipkin: list[pa.RecordBatch] = field(default_factory=list)  # not final until every source has been read
     skipped: Skipped = field(default_factory=Skipped)
     warnings: set[str] = field(default_factory=set)
     place: int = 0  # the line or message being read; in the end, how many there were
@@ -182,11 +189,13 @@ class DecodedSpans:
 
     def __getstate__(self) -> dict[str, Any]:
         """Between processes, Arrow's own format takes a third of the time of its pickles."""
-        return vars(self) | {"batches": list(map(_serialized, self.batches)), "_builders": {}}
+        lists = {name: list(map(_serialized, getattr(self, name))) for name in ("batches", "zipkin")}
+        return vars(self) | lists | {"_builders": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        batches = [pa.ipc.open_stream(data).read_next_batch() for data in state["batches"]]
-        vars(self).update(state, batches=batches)
+        vars(self).update(state)
+        for name in ("batches", "zipkin"):
+            setattr(self, name, [pa.ipc.open_stream(data).read_next_batch() for data in state[name]])
 
     def has_spans(self) -> bool:
         """After `flush`."""

@@ -28,7 +28,8 @@ class JsonKeys(Protocol):
     def has(self, path: str) -> bool:
         """Whether there is a key such as `spans`, or `spans/spanID` in its object or its list's first."""
 
-    def names(self) -> list[str]: ...
+    def is_table_row(self) -> bool:
+        """Whether they are the columns of a span table."""
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,7 @@ FORMATS = (
     JsonFormat("elastic", "elastic", keys(*_ELASTIC_KEYS)),
     JsonFormat("sentry", "sentry", keys(*_SENTRY_KEYS)),
     JsonFormat("grafana", "grafana", keys("schema/fields data/values", "fields/name fields/values")),
+    JsonFormat("json-rows", "json_rows", lambda found: found.is_table_row()),
 )
 # Keys under which an object that is in no format is searched for objects that are.
 ENVELOPES = frozenset(

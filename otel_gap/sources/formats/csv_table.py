@@ -1,20 +1,24 @@
 """A span table as delimited text, perhaps under a title."""
 
 import csv
-import io
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import islice
-from operator import itemgetter
-from typing import BinaryIO, NamedTuple, cast
+import pickle
+import re
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain, islice
+from tempfile import SpooledTemporaryFile
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.csv
+from numpy.typing import NDArray
 
 from otel_gap.sources import arrays, json_text, limits
 from otel_gap.sources.detection import OpenSource
-from otel_gap.sources.limits import NotTraces, Unreadable
+from otel_gap.sources.limits import MIB, NotTraces, Unreadable
 from otel_gap.sources.options import ReadOptions
-from otel_gap.sources.spans import BATCH_ROWS, DecodedSpans
+from otel_gap.sources.spans import DecodedSpans, Skipped
 from otel_gap.sources.streams import Stream
 from otel_gap.sources.tables.layout import match_columns
 from otel_gap.sources.tables.table import Table
@@ -29,89 +33,149 @@ class Header(NamedTuple):
     delimiter: str
     line: int
     end: int  # in bytes
+    is_padded: bool  # with a space after each delimiter
 
 
-@dataclass(frozen=True)
-class _BadRow:
-    reason: str
-    lines: int  # that are lost with it; none for a blank one
+class _Rows(NamedTuple):
+    batch: pa.RecordBatch
+    places: NDArray[Any]  # of the batch's rows in their block
+    skipped: Skipped
+    total: int
 
 
-def find_header(head: bytes, options: ReadOptions) -> Header | None:
+def _find_header(head: bytes, options: ReadOptions) -> Header | None:
     """The first line that names a span table's columns or, failing that, one that looks like any table's."""
     candidates, end = [], 0
     for number, line in enumerate(head.splitlines(keepends=True)[:_TITLE_LINES], 1):
         end += len(line)
         if b"{" in line or len(line) > csv.field_size_limit():
             break
+        text = line.decode(errors="replace").replace("\0", "")
         for delimiter in _DELIMITERS:
-            row = next(
-                csv.reader([line.decode(errors="replace")], delimiter=delimiter, skipinitialspace=True), []
-            )
+            row = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
             if len(row) >= 4:
-                names = [name.strip() for name in row]
-                candidates.append((len(match_columns(names, options)), Header(names, delimiter, number, end)))
-    known, header = max(candidates, key=lambda candidate: candidate[0], default=(0, None))
-    if known >= 3 or (header and (options.input_format or (known and not json_text.has_trace_keys(head)))):
-        return header
+                header = Header(
+                    [name.strip() for name in row], delimiter, number, end, f"{delimiter} " in text
+                )
+                candidates.append((len(match_columns(header.names, options)), header))
+    known, best = max(candidates, key=lambda candidate: candidate[0], default=(0, None))
+    if known >= 3 or (best and (options.input_format or (known and not json_text.has_trace_keys(head)))):
+        return best
     if options.input_format:
         raise NotTraces("it has no header row that names a span table's columns")
     # With no name that is known, only rows of one width tell a table from a log.
     rows = [line for line in head.splitlines()[:5] if line]
-    if header and len(rows) > 1 and len({line.count(header.delimiter.encode()) for line in rows}) == 1:
-        return None if json_text.has_trace_keys(head) else header
+    if best and len(rows) > 1 and len({line.count(best.delimiter.encode()) for line in rows}) == 1:
+        return None if json_text.has_trace_keys(head) else best
     return None
 
 
 def read(source: OpenSource) -> Iterator[DecodedSpans] | None:
-    header = find_header(source.stream.head, source.options)
-    return _parts(source.stream, header, source.options) if header else None
+    header = _find_header(source.stream.head, source.options)
+    return _parts(source, header) if header else None
 
 
-def _parts(stream: Stream, header: Header, options: ReadOptions) -> Iterator[DecodedSpans]:
-    """With Python's reader: Arrow's reads ahead on a thread that can abort the process as it exits."""
-    table = Table(header.names, options)
-    places = [header.names.index(name) for name in table.needed]
-    stream.read(header.end)
+def _parts(source: OpenSource, header: Header) -> Iterator[DecodedSpans]:
+    table = Table(header.names, source.options, has_semicolons=header.delimiter == ";")
+    source.stream.read(header.end)
     yield DecodedSpans(place=header.line, recognised=True)
-    rows = _rows(stream, header, itemgetter(*places))
-    while batch := list(islice(rows, BATCH_ROWS)):
-        blank = ("",) * len(places)
-        cells = zip(*(blank if isinstance(row, _BadRow) else row for row in batch), strict=True)
-        decoded = table.decode(pa.RecordBatch.from_arrays(list(map(arrays.texts, cells)), table.needed))
-        for place, row in enumerate(batch, 1):
-            if isinstance(row, _BadRow) and row.lines:
-                decoded.skipped.add(place, row.reason, row.lines)
-        yield decoded
+    blocks, decode = _blocks(source.stream, header), partial(_decode, header=header, table=table)
+    with SpooledTemporaryFile(32 * MIB) as held:  # until a block shows how numbers and dates are written
+        count = 0
+        for count, block in enumerate(blocks, 1):  # noqa: B007 (it is used below)
+            pickle.dump(block, held)
+            if table.observe(_parse(block, header, table).batch):
+                break
+        held.seek(0)
+        blocks = chain((pickle.load(held) for _ in range(count)), blocks)
+        yield from map(decode, islice(blocks, 1))  # here, since it settles the units for the workers
+        yield from source.pool.map(decode, blocks)
 
 
-def _rows(
-    stream: Stream, header: Header, needed: Callable[[list[str]], tuple[str, ...]]
-) -> Iterator[tuple[str, ...] | _BadRow]:
-    csv.field_size_limit(max(csv.field_size_limit(), limits.CSV_ROW_BYTES))
-    reader = csv.reader(_lines(stream), delimiter=header.delimiter, skipinitialspace=True)
-    width, lines_before = len(header.names), 0
-    try:
-        for row in reader:
-            lines, lines_before = reader.line_num - lines_before, reader.line_num
-            if len(row) == width:
-                yield needed(row)
-            elif lines > 1:
-                yield _BadRow(f"a stray quote joins it with the next {lines - 1:,} line(s)", lines)
-            else:
-                yield _BadRow(f"it has {len(row)} cells, not {width}", int(any(map(str.strip, row))))
-    except csv.Error:
-        raise _too_long() from None
+def _blocks(stream: Stream, header: Header) -> Iterator[bytes]:
+    """Whole rows, a few megabytes at a time."""
+    delimiter = re.escape(header.delimiter.encode())
+    cell = rb'(?: *+"(?:[^"]++|"")*+"|(?! *"))[^%b\r\n]*+' % delimiter
+    whole_rows = re.compile(rb"(?:%b(?:%b%b)*+(?:\r?\n|\r(?!\Z)))*+" % (cell, delimiter, cell))
+    rest = b""
+    for chunk in stream.chunks():
+        text = rest + chunk
+        cut = (text.rfind(b"\n") + 1) or (text.rfind(b"\r", 0, -1) + 1)
+        if text.count(b'"', 0, cut) % 2 and (match := whole_rows.match(text)):  # in a cell, or a stray one
+            cut = match.end()
+        rest = text[cut:]
+        if len(rest) > limits.CSV_ROW_BYTES:
+            limit = limits.CSV_ROW_BYTES // MIB
+            raise Unreadable(f"a row is longer than the limit of {limit} MiB, or a quote is never closed")
+        if cut:
+            yield text[:cut]
+    if rest.strip(b"\x1a\0"):
+        yield rest
 
 
-def _lines(stream: Stream) -> Iterator[str]:
-    lines = io.TextIOWrapper(cast(BinaryIO, stream), "utf-8", "replace", newline="")
-    while line := lines.readline(limits.CSV_ROW_BYTES + 1):
-        if len(line) > limits.CSV_ROW_BYTES:
-            raise _too_long()
-        yield line.replace("\0", "")  # the padding of a fixed-width column
+def _read_csv(text: bytes, header: Header, table: Table, uneven: list[Any]) -> pa.RecordBatch:
+    """From memory and on this thread: Arrow's own thread can abort the process as it exits."""
+
+    def set_aside(row: Any) -> str:
+        uneven.append(row)
+        return "skip"
+
+    wanted = [str(header.names.index(name)) for name in table.needed]
+    rows = pyarrow.csv.read_csv(
+        pa.BufferReader(text),
+        pyarrow.csv.ReadOptions(
+            use_threads=False, block_size=len(text) + 1, column_names=list(map(str, range(len(header.names))))
+        ),
+        pyarrow.csv.ParseOptions(
+            delimiter=header.delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        pyarrow.csv.ConvertOptions(
+            check_utf8=False, column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted
+        ),
+    )
+    return pa.RecordBatch.from_arrays([column.combine_chunks() for column in rows.columns], table.needed)
 
 
-def _too_long() -> Unreadable:
-    limit = limits.CSV_ROW_BYTES // limits.MIB
-    return Unreadable(f"a row is longer than the limit of {limit} MiB, or a quote is never closed")
+def _parse(block: bytes, header: Header, table: Table) -> _Rows:
+    if not block.isascii():
+        block = block.decode(errors="replace").replace("\ufeff", "").encode()
+    block = block.replace(b"\0", b"") or b"\n"  # the padding of a fixed-width column
+    if header.is_padded:
+        block = re.sub(rb'(?m)(^|%b) +"' % re.escape(header.delimiter.encode()), rb'\1"', block)
+    uneven: list[Any] = []
+    batch, skipped = _read_csv(block, header, table, uneven), Skipped()
+    count = len(batch) + len(uneven)
+    places = np.delete(np.arange(1, count + 1), [row.number - 1 for row in uneven])
+    mended, width = {}, len(header.names)
+    min_width = 1 + max(map(header.names.index, table.required))
+    for row in uneven:
+        extra, text = row.actual_columns - width, row.text.rstrip()
+        is_torn = row.number == count and not block.endswith((b"\n", b"\r"))
+        if extra > 0 and row.text.rstrip(" ").endswith(header.delimiter * extra):
+            mended[row.number] = row.text.rstrip(" ")[:-extra]
+        elif lines := len(text.encode().splitlines()[1:]):
+            skipped.add(row.number, f"a stray quote joins it with the next {lines:,} line(s)", lines + 1)
+        elif min_width <= row.actual_columns < width and not is_torn and not text.count('"') % 2:
+            mended[row.number] = row.text + header.delimiter * -extra  # its last cells are empty
+        elif text.strip(f"{header.delimiter} ") and not text.startswith("#"):
+            skipped.add(row.number, f"it has {row.actual_columns} cells, not {width}")
+    if mended:
+        more = _read_csv("".join(f"{text}\n" for text in mended.values()).encode(), header, table, [])
+        if len(more) == len(mended):
+            places = np.concatenate([places, list(mended)])
+            batch = pa.concat_batches([batch, more]).take(arrays.numbers(places.argsort()))
+            places.sort()
+        else:
+            skipped.add(min(mended), f"it does not have {width} cells", len(mended))
+    return _Rows(batch, places, skipped, count)
+
+
+def _decode(block: bytes, header: Header, table: Table) -> DecodedSpans:
+    rows = _parse(block, header, table)
+    decoded = table.decode(rows.batch, rows.places)
+    decoded.skipped.extend(rows.skipped)
+    decoded.place = rows.total
+    return decoded

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import compress
+from itertools import chain, compress
 from typing import Any, Generic, TypeVar
 
 from msgspec import Raw, Struct
@@ -12,13 +12,12 @@ from msgspec.structs import astuple
 from otel_gap.sources import attributes, raw_attributes, spans
 from otel_gap.sources.attribute_columns import AttributeColumns
 from otel_gap.sources.attributes import Origin
-from otel_gap.sources.otlp_columns import RequestBuilder
-from otel_gap.sources.raw_attributes import RawAttributes
-from otel_gap.sources.spans import BAD_JSON, DecodedSpans, Document, Id, Nanos
+from otel_gap.sources.column_builder import GrowingColumns
+from otel_gap.sources.otlp_columns import FOLLOWS_FROM, RequestBuilder
+from otel_gap.sources.spans import BAD_JSON, MAX_REGULAR_BYTES, DecodedSpans, Document, Id, Nanos
 
 Item = TypeVar("Item")
 _NO_ATTRIBUTES = Raw(b"[]")
-_LARGE_DOCUMENT = 32 << 20  # its spans are decoded a batch at a time, to save memory
 _SNAKE_CASE_KEY = re.compile(
     rb'"((?:resource|scope|instrumentation_library)_spans|instrumentation_library'
     rb'|(?:trace|span|parent_span)_id|(?:start|end)_time_unix_nano)"(?=\s*:)'
@@ -32,6 +31,7 @@ class _Status(Struct, gc=False):
 class _Link(Struct, gc=False, rename="camel"):
     trace_id: str | None = None
     span_id: str | None = None
+    attributes: Raw = _NO_ATTRIBUTES
 
 
 class _Span(Struct, gc=False, rename="camel"):
@@ -99,23 +99,24 @@ def _camel_case(match: re.Match[bytes]) -> bytes:
 class Requests(RequestBuilder[_Span]):
     def __init__(self, decoded: DecodedSpans) -> None:
         super().__init__(decoded)
-        self._whole = Decoder(_Request[_Span], strict=False).decode
+        self._whole = Decoder(_Request[_Span], strict=False).decode_lines
         self._outline = Decoder(_Request[Raw], strict=False).decode
         self._one_span = Decoder(_Span, strict=False).decode
-        self._attributes = RawAttributes(_plain)
         self._origins: dict[tuple[bytes, str | None], Origin] = {}
 
     def add_regular(self, document: Document) -> bool:
-        """Take a request with spans in which nothing is amiss. Leave any other, and say so."""
-        if len(document) > _LARGE_DOCUMENT:
+        """Take requests with spans in which nothing is amiss. Leave any other, and say so."""
+        if len(document) > MAX_REGULAR_BYTES:
             return False
         try:
-            groups = list(self._groups(self._whole(document)))
+            requests = [list(self._groups(request)) for request in self._whole(document)]
         except BAD_JSON:
             return False
-        for origin, group in groups:
-            self._append(origin, group)
-        return bool(groups)
+        if not all(requests):
+            return False
+        for origin, group in chain.from_iterable(requests):
+            self._add_group(origin, group)
+        return bool(requests)
 
     def add(self, document: Document) -> None:
         """Take any request, and skip its bad spans. Raises if the request itself is malformed."""
@@ -130,7 +131,7 @@ class Requests(RequestBuilder[_Span]):
             for raw in group:
                 number += 1
                 try:
-                    self._append(origin, [self._one_span(raw)])
+                    self._add_group(origin, [self._one_span(raw)])
                 except BAD_JSON as error:
                     self._decoded.skip(f"span {number}: {spans.reason_of(error)}")
 
@@ -145,14 +146,14 @@ class Requests(RequestBuilder[_Span]):
                 if group.spans:
                     yield origin, group.spans
 
-    def take_attributes(self, bad: dict[int, str]) -> AttributeColumns:
-        raws, self._attributes = self._attributes, RawAttributes(_plain)
-        return raws.columns(bad)
+    def _attributes(self, columns: GrowingColumns) -> AttributeColumns:
+        return columns.attributes.columns(columns.bad, _plain)
 
-    def _add_columns(self, rows: list[_Span]) -> None:
-        columns = zip(*map(astuple, rows), strict=True)  # twice as fast as a comprehension for each
-        traces, ids, parents, _, names, kinds, starts, ends, raws, links, statuses = columns
-        self._columns.extend(
+    def _take_apart(self, rows: list[_Span], columns: GrowingColumns) -> None:
+        fields = zip(*map(astuple, rows), strict=True)  # twice as fast as a comprehension for each
+        traces, ids, parents, _, names, kinds, starts, ends, raws, links, statuses = fields
+        self._extend(
+            columns,
             trace_ids=traces,
             span_ids=ids,
             parent_ids=parents,
@@ -162,11 +163,15 @@ class Requests(RequestBuilder[_Span]):
             starts=starts,
             ends=ends if all(ends) else [end or 0 for end in ends],
             links={
-                i: [(link.trace_id, link.span_id) for link in links[i] if link.trace_id and link.span_id]
+                i: [
+                    (link.trace_id, link.span_id, FOLLOWS_FROM in bytes(link.attributes))
+                    for link in links[i]
+                    if link.trace_id and link.span_id
+                ]
                 for i in compress(range(len(rows)), links if any(links) else ())
             },
         )
-        self._attributes.extend(raws)
+        columns.attributes.extend(raws)
 
 
 def read(document: Document, decoded: DecodedSpans) -> None:

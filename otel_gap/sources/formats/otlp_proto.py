@@ -16,9 +16,10 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 from otel_gap.sources import arrays, attributes, limits
 from otel_gap.sources.attribute_columns import AttributeColumns
 from otel_gap.sources.attributes import Origin
+from otel_gap.sources.column_builder import GrowingColumns
 from otel_gap.sources.detection import OpenSource
 from otel_gap.sources.documents import Documents
-from otel_gap.sources.otlp_columns import RequestBuilder
+from otel_gap.sources.otlp_columns import FOLLOWS_FROM, Link, RequestBuilder
 from otel_gap.sources.spans import BAD_JSON, DecodedSpans, reason_of
 from otel_gap.sources.streams import CHUNK_BYTES, Stream
 from otel_gap.sources.workers import Pool
@@ -91,7 +92,7 @@ def _kept_pair(raw: bytes) -> tuple[str, Any] | None:
 class Requests(RequestBuilder[Any]):
     def __init__(self, decoded: DecodedSpans) -> None:
         super().__init__(decoded)
-        self._attributes: list[bytes] = []  # those of the batch in the making, with a mark after each span's
+        self._pairs: list[bytes] = []  # those of the batch in the making, with a mark after each span's
         self._origins: dict[tuple[bytes, str], Origin] = {}
 
     def add(self, document: bytes) -> None:
@@ -103,7 +104,7 @@ class Requests(RequestBuilder[Any]):
             # Metrics and logs parse under this schema too, but have nothing where a span has its times.
             if any(span.start_time_unix_nano or span.end_time_unix_nano for span in spans):
                 rows = list(zip(spans, raw_group.spans[:], strict=True))
-                self._append(self._origin(resource, group.scope.name), rows)
+                self._add_group(self._origin(resource, group.scope.name), rows)
 
     def _origin(self, resource: bytes, scope: str) -> Origin:
         if (origin := self._origins.get((resource, scope))) is None:
@@ -112,17 +113,18 @@ class Requests(RequestBuilder[Any]):
             self._origins[resource, scope] = origin
         return origin
 
-    def _add_columns(self, rows: list[Any]) -> None:
+    def _take_apart(self, rows: list[Any], columns: GrowingColumns) -> None:
         spans, raws = zip(*rows, strict=True)
         merged = _merged(raws)
         traces, ids, parents, names, statuses, links, kinds, starts, ends = _columns_of(spans, merged)
-        self._attributes += _attributes_of(spans, merged)
+        self._pairs += _attributes_of(spans, merged)
         if not (all(traces) and all(ids)):
-            for row, pair in enumerate(zip(traces, ids, strict=True), self._columns.size):
+            for row, pair in enumerate(zip(traces, ids, strict=True), columns.size):
                 if not all(pair):
-                    self._columns.bad[row] = "a span has no id"
+                    columns.bad[row] = "a span has no id"
         code_of = {status: _status_code(status) for status in set(statuses)}
-        self._columns.extend(
+        self._extend(
+            columns,
             trace_ids=list(map(bytes.hex, traces)),
             span_ids=list(map(bytes.hex, ids)),
             parent_ids=list(map(bytes.hex, parents)),
@@ -134,8 +136,8 @@ class Requests(RequestBuilder[Any]):
             links={i: _links(raws[i]) for i in compress(range(len(rows)), links)},
         )
 
-    def take_attributes(self, bad: dict[int, str]) -> AttributeColumns:
-        (distinct, codes), self._attributes = arrays.factorize(self._attributes), []
+    def _attributes(self, columns: GrowingColumns) -> AttributeColumns:
+        (distinct, codes), self._pairs = arrays.factorize(self._pairs), []
         rows = (codes == distinct.index(_END_OF_SPAN)).cumsum()
         pairs, malformed = {}, []
         for code, raw in enumerate(distinct):
@@ -144,8 +146,10 @@ class Requests(RequestBuilder[Any]):
                     pairs[code] = pair
             except DecodeError:
                 malformed.append(code)
-        bad.update(dict.fromkeys(rows[np.isin(codes, malformed)].tolist(), "a span has bad attributes"))
-        return AttributeColumns.of_pairs(self._columns.size, rows, codes, pairs)
+        columns.bad.update(
+            dict.fromkeys(rows[np.isin(codes, malformed)].tolist(), "a span has bad attributes")
+        )
+        return AttributeColumns.of_pairs(columns.size, rows, codes, pairs)
 
 
 def _merged(raws: Sequence[bytes]) -> Any:
@@ -194,12 +198,16 @@ def _status_code(raw: bytes) -> int:
         return int(trace_pb2.Status.STATUS_CODE_ERROR)
 
 
-def _links(raw: bytes) -> list[tuple[str, str]]:
+def _links(raw: bytes) -> list[Link]:
     try:
         links = _class_of("Span", *_MAY_BE_MALFORMED).FromString(raw).links
     except DecodeError:
         return []
-    return [(link.trace_id.hex(), link.span_id.hex()) for link in links if link.span_id]
+    return [
+        (link.trace_id.hex(), link.span_id.hex(), FOLLOWS_FROM in link.SerializeToString())
+        for link in links
+        if link.span_id
+    ]
 
 
 def decode_request(body: bytes) -> DecodedSpans:

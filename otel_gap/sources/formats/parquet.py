@@ -54,13 +54,18 @@ def _parts(file: pq.ParquetFile, options: ReadOptions, expansion: Expansion) -> 
     expansion.add(sum(group.total_byte_size for group in groups))
     table = None if version and is_span_table(schema) else Table(schema.names, options)
     yield DecodedSpans(recognised=True)
-    for group in range(len(groups)):  # one by one, since each has its own dictionaries
-        if table:
-            yield from map(table.decode, file.iter_batches(BATCH_ROWS, [group], table.needed))
-        else:
-            for batch in file.iter_batches(_GROUP_ROWS, [group]):
+
+    def batches(rows: int, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
+        for group in range(len(groups)):  # one by one, since each has its own dictionaries
+            for batch in file.iter_batches(rows, [group], columns):
                 batch.validate(full=True)  # the reader takes damaged text for UTF-8
-                yield DecodedSpans(batches=[upgraded(batch)], place=len(batch))
+                yield batch
+
+    if table:
+        yield from table.decode_all(lambda: batches(BATCH_ROWS, table.needed))
+    else:
+        for batch in batches(_GROUP_ROWS, None):
+            yield DecodedSpans(batches=[upgraded(batch)], place=len(batch))
 
 
 def write(batches: Iterable[pa.RecordBatch], path: Path) -> int:

@@ -1,131 +1,155 @@
-"""A table's cells as ids, times and attributes."""
+"""A table's cells as text, ids, maps and links."""
 
 import ast
 import json
 import re
 from collections.abc import Callable
-from decimal import Decimal
-from typing import Any
+from contextlib import suppress
+from typing import Any, TypeVar
 
+import msgspec
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from otel_gap.durations import parse_duration
+from otel_gap.sources import arrays
+from otel_gap.sources.arrays import Codes
+from otel_gap.sources.labels import Labels
 from otel_gap.sources.limits import Unreadable
-from otel_gap.sources.options import TIME_UNITS
-from otel_gap.sources.times import parse_timestamp
 
-BLANKS = frozenset(("", "null", "none", "nan", "nat", "na", "n/a", "<na>", "\\n", "-"))
-_NUMBER = re.compile(r"[+-]?(?:\d{1,30}(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d{1,2})?")
-_GROUPED = re.compile(r"-?\d{1,3}([,. '\xa0\u202f])\d{3}(?:\1\d{3})+")
-_ROUNDED = re.compile(r"\d[.,]\d{1,8}E\+\d\d")  # a spreadsheet's rendering of a long number
-_EPOCH_SECONDS = (6 * 10**8, 42 * 10**8)  # 1989 to 2103: no number is such a time in two units
-_UNIT_NAMES = "s, ms, us or ns"
+Value = TypeVar("Value")
 
-
-def values(column: pa.Array) -> list[Any]:
-    cells: list[Any] = (
-        column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-    ).to_pylist()
-    return cells
-
-
-def texts(column: pa.Array) -> list[str]:
-    return ["" if cell is None else str(cell).strip() for cell in values(column)]
-
-
-def ids(column: pa.Array, name: str) -> list[str]:
-    def text(cell: object) -> str:
-        if isinstance(cell, bytes):
-            return cell.decode() if len(cell) > 8 and cell.isalnum() else cell.hex()
-        if isinstance(cell, float):
-            if abs(cell) >= 2**53:
-                raise Unreadable(f"the ids in {name} have been rounded to floats: load them as text")
-            return str(int(cell)) if cell.is_integer() else ""
-        return "" if cell is None else str(cell)
-
-    cells = [cell.strip() if isinstance(cell, str) else text(cell) for cell in values(column)]
-    if "E+" in "".join(cells) and (rounded := next(filter(_ROUNDED.fullmatch, cells), None)):
-        raise Unreadable(
-            f"a spreadsheet has rounded ids in {name}, as in {rounded}: export them again as text"
-        )
-    return cells
+BLANKS = frozenset(
+    (
+        "",
+        "null",
+        "none",
+        "nan",
+        "nat",
+        "na",
+        "n/a",
+        "#n/a",
+        "<na>",
+        "\\n",
+        "-",
+        "undefined",
+        "(null)",
+        "<nil>",
+        "(empty)",
+    )
+)
+_ROUNDED_ID = re.compile(r"\d(?:[.,]\d{1,14})?E\+\d{2,}")  # a spreadsheet's rendering of a long number
+_KEPT_AS_TEXT = re.compile(r"""="(.*)"|'([^']*)'?""")  # how people stop a spreadsheet from doing that
+_GRAFANA_OBJECT = "[object Object]"  # all that its CSV download says of a list of tags
 
 
-def structure(cell: object) -> Any:
-    """A map or list, which in text is JSON or ClickHouse's literal."""
+def _is_text(column: pa.Array) -> bool:
+    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def texts(column: pa.Array) -> pa.Array:
+    """Without nulls and without spaces at either end."""
+    column = _plain(column)
+    with suppress(pa.ArrowException):
+        return pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null(""))
+    return arrays.texts(["" if cell is None else str(cell).strip() for cell in column.to_pylist()])
+
+
+def labels(column: pa.Array) -> Labels:
+    encoded = texts(column).dictionary_encode()
+    # Only the databases' own marks: `None` or `NA` can be a name.
+    choices = [None if text in ("\\N", "NULL") else text for text in encoded.dictionary.to_pylist()]
+    return Labels(choices, arrays.to_numpy(encoded.indices))
+
+
+def ids(column: pa.Array, name: str) -> pa.Array:
+    """As `arrays.clean_id` has them, and empty where there is none."""
+    column = _plain(column)
+    if _is_text(column) or pa.types.is_integer(column.type):
+        column = texts(column)
+        data = column.buffers()[2]
+        if not (data and data.to_pybytes().translate(None, b"0123456789abcdef")):
+            return column
+    else:
+        column = arrays.texts([_id_text(cell, name) for cell in column.to_pylist()])
+    odd = pc.invert(pc.match_substring_regex(column, "^[0-9a-f]*$"))
+    distinct = column.filter(odd).dictionary_encode()
+    cleaned = arrays.texts([_clean_id(text, name) for text in distinct.dictionary.to_pylist()])
+    return pc.replace_with_mask(column, odd, cleaned.take(distinct.indices))
+
+
+def _id_text(cell: object, name: str) -> str:
+    if isinstance(cell, bytes):
+        return cell.decode() if len(cell) > 8 and cell.isalnum() else cell.hex()
+    if isinstance(cell, float):
+        if abs(cell) >= 2**53:
+            raise Unreadable(f"the ids in {name} have been rounded to floats: load them as text")
+        return str(int(cell)) if cell.is_integer() else ""
+    return "" if cell is None else str(cell).strip()
+
+
+def _clean_id(text: str, name: str) -> str:
+    if "E+" in text and _ROUNDED_ID.fullmatch(text):
+        raise Unreadable(f"a spreadsheet has rounded ids in {name}, as in {text}: export them again as text")
+    if text.startswith(("=", "'")) and (match := _KEPT_AS_TEXT.fullmatch(text)):
+        text = match[1] or match[2] or ""
+    if text.endswith(".0") and text[:-2].isdecimal():  # pandas makes floats of a column with blanks
+        text = _id_text(float(text), name)
+    return arrays.clean_id(text)
+
+
+def structures(column: pa.Array, convert: Callable[[Any], Value]) -> tuple[list[Value | None], Codes]:
+    """What `convert` makes of each distinct map or list, or None where it is malformed; and each row's."""
+    if _is_text(column := _plain(column)):
+        encoded = column.dictionary_encode(null_encoding="encode")
+        cells, codes = encoded.dictionary.to_pylist(), arrays.to_numpy(encoded.indices)
+    else:
+        cells, codes = column.to_pylist(), np.arange(len(column), dtype=np.int32)
+
+    def attempt(cell: object) -> Value | None:
+        try:
+            return convert(_structure(cell))
+        except (ValueError, SyntaxError, TypeError, KeyError, AttributeError, MemoryError, RecursionError):
+            return None
+
+    return list(map(attempt, cells)), codes
+
+
+def _structure(cell: object) -> Any:
+    """In text, it is JSON, or a literal of ClickHouse or Python."""
     if not isinstance(cell, str):
         return cell
-    if cell.strip().lower() in BLANKS or cell in ("{}", "[]"):
+    if not cell.startswith("{") and (
+        (cell := cell.strip()).lower() in BLANKS or cell.startswith(_GRAFANA_OBJECT)
+    ):
         return None
+    is_plain_literal = '"' not in cell and "\\" not in cell
     try:
-        return json.loads(cell)
+        return msgspec.json.decode(cell.replace("'", '"') if is_plain_literal else cell)
     except ValueError:
-        try:
-            return ast.literal_eval(cell.strip())
-        except (ValueError, SyntaxError, TypeError, MemoryError):
-            raise ValueError(f"{cell[:40]!r} is not a map or a list") from None
+        with suppress(ValueError):
+            return json.loads(cell)  # it takes NaN
+        return ast.literal_eval(cell)
 
 
-def mapping(cell: object) -> dict[str, Any]:
-    content = structure(cell) or {}
-    try:
-        if isinstance(content, dict):
-            return {str(key): value for key, value in content.items()}
-        pairs = [(item["key"], item["value"]) if isinstance(item, dict) else item for item in content]
-        return {str(key): value for key, value in pairs}
-    except (TypeError, KeyError):
-        raise ValueError("its attributes are not a map") from None
+def as_map(content: Any) -> dict[str, Any]:
+    if isinstance(content, dict) and all(type(key) is str for key in content):
+        return content
+    items = content.items() if isinstance(content, dict) else content or ()
+    pairs = [(item["key"], item["value"]) if isinstance(item, dict) else item for item in items]
+    return {str(key): value for key, value in pairs}
 
 
-def _number(text: str, name: str) -> int | Decimal | None:
-    if text.isdecimal() and len(text) < 30:
-        return int(text)
-    if _ROUNDED.fullmatch(text) and int(text[-2:]) >= 11:
-        raise Unreadable(
-            f"a spreadsheet has rounded the times in {name}, as in {text}: export them again as text"
-        )
-    if match := _GROUPED.fullmatch(text):
-        return int(text.replace(match[1], ""))
-    if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
-        raise Unreadable(f"the comma of {text} in {name} may mark thousands or decimals: save plain numbers")
-    text = text.replace(",", ".")
-    return Decimal(text) if _NUMBER.fullmatch(text) else None
+def as_ids(content: Any) -> list[str]:
+    return [
+        each.hex() if isinstance(each, bytes) else arrays.clean_id(str(each or "")) for each in content or ()
+    ]
 
 
-class Clock:
-    """Reads one column of times or durations as nanoseconds."""
-
-    def __init__(
-        self, name: str, unit: str | None, *, is_duration: bool, fallback: str | None = None
-    ) -> None:
-        self._name, self._unit, self._is_duration, self._fallback = name, unit, is_duration, fallback
-
-    def prepare(self, column: pa.Array) -> tuple[list[Any], Callable[[Any], int | None]]:
-        """The cells, and a function that converts one or raises `ValueError`."""
-        if pa.types.is_timestamp(column.type) or pa.types.is_duration(column.type):
-            scale = TIME_UNITS[column.type.unit]
-            return column.view(pa.int64()).to_pylist(), lambda cell: None if cell is None else cell * scale
-        cells = texts(column)
-        if self._unit is None:
-            numbers = sorted(filter(None, (_number(cell, self._name) for cell in cells[:1000])))
-            self._unit = self._unit_of(numbers[len(numbers) // 2]) if numbers else None
-        return cells, self._convert
-
-    def _unit_of(self, typical: int | Decimal) -> str:
-        for unit, scale in TIME_UNITS.items():
-            if not self._is_duration and _EPOCH_SECONDS[0] <= typical * scale // 10**9 <= _EPOCH_SECONDS[1]:
-                return unit
-        if self._fallback:
-            return self._fallback
-        raise Unreadable(
-            f"the unit of {self._name} (such as {typical}) is ambiguous: give --time-unit {_UNIT_NAMES}"
-        )
-
-    def _convert(self, text: str) -> int | None:
-        if (number := _number(text, self._name)) is not None:
-            if number and self._unit is None:
-                self._unit = self._unit_of(number)
-            return int(number * TIME_UNITS[self._unit or "ns"])
-        if text.lower() in BLANKS:
-            return None
-        return round(parse_duration(text) * 1e9) if self._is_duration else parse_timestamp(text)
+def as_links(content: Any) -> list[tuple[str, str]]:
+    links = [{key.lower().replace("_", ""): value for key, value in link.items()} for link in content or ()]
+    return list(zip(*(as_ids([link[key] for link in links]) for key in ("traceid", "spanid")), strict=True))

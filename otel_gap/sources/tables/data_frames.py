@@ -37,4 +37,4 @@ def read(source: Any, options: ReadOptions) -> Iterator[DecodedSpans]:
     else:
         raise Unreadable("it is not a path, a URL, a pandas DataFrame or an Arrow table")
     yield DecodedSpans(recognised=True)
-    yield from map(table.decode, source.to_batches(BATCH_ROWS))
+    yield from table.decode_all(lambda: source.to_batches(BATCH_ROWS))

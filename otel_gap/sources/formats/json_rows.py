@@ -1,0 +1,65 @@
+"""A span table with a JSON object for each row, such as ClickHouse's `JSONEachRow`."""
+
+from decimal import Decimal
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from msgspec.json import Decoder, Encoder
+
+from otel_gap.sources import arrays
+from otel_gap.sources.spans import BAD_JSON, BATCH_ROWS, MAX_REGULAR_BYTES, DecodedSpans, Document
+from otel_gap.sources.tables.layout import is_row
+from otel_gap.sources.tables.table import Table
+
+Row = dict[str, Any]
+
+# As decimals, since a float cannot hold a time to the nanosecond.
+_rows = Decoder(Row, float_hook=Decimal).decode_lines
+_encode = Encoder(decimal_format="number").encode
+
+
+def _cells(rows: list[Row], name: str) -> pa.Array:
+    values = [row.get(name) for row in rows]
+    return arrays.texts([v if type(v) is str else "" if v is None else _encode(v).decode() for v in values])
+
+
+class _Builder:
+    def __init__(self, decoded: DecodedSpans) -> None:
+        self._decoded = decoded
+        self._rows: list[Row] = []
+        self._places: list[int] = []
+        self.is_row = lru_cache(256)(partial(is_row, options=decoded.options))
+
+    def append(self, rows: list[Row]) -> None:
+        self._rows += rows
+        self._places += [self._decoded.place] * len(rows)
+        if len(self._rows) >= BATCH_ROWS:
+            self.flush()
+
+    def flush(self) -> None:
+        rows, places, self._rows, self._places = self._rows, self._places, [], []
+        if rows:
+            names = list(dict.fromkeys(name for keys in dict.fromkeys(map(tuple, rows)) for name in keys))
+            table = Table(names, self._decoded.options, may_lack_columns=True)
+            batch = pa.RecordBatch.from_arrays([_cells(rows, name) for name in table.needed], table.needed)
+            found = table.decode(batch, np.array(places))
+            self._decoded.batches += found.batches
+            self._decoded.skipped.extend(found.skipped)
+            self._decoded.warnings |= found.warnings
+
+
+def read_regular(text: Document, decoded: DecodedSpans) -> bool:
+    builder = decoded.builder(_Builder)
+    try:
+        rows = _rows(text) if len(text) <= MAX_REGULAR_BYTES else []
+    except BAD_JSON:
+        return False
+    is_table = bool(rows) and all(map(builder.is_row, set(map(tuple, rows))))
+    builder.append(rows if is_table else [])
+    return is_table
+
+
+def read(document: Document, decoded: DecodedSpans) -> None:
+    decoded.builder(_Builder).append(_rows(document))
