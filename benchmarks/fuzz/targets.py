@@ -14,7 +14,10 @@ import pyarrow.parquet as pq
 from benchmarks.fuzz.mutations import BINARY, JSON, PROTOBUF, TEXT, change_json
 from tests.sources import exports as x
 from tests.sources import test_formats, test_logs, test_vendors
-from tests.sources.vendor_exports import DATA
+from tests.sources import test_saved_tables as saved
+from tests.sources.vendor_exports import DATA, one_a_line
+
+_VENDORS_ROWS = (saved.honeycomb_row, saved.signoz_row)
 
 
 class Target(NamedTuple):
@@ -34,7 +37,29 @@ def _prefixed():
 
 
 def _tables():
-    return [*_forms("csv")(), *(path.read_bytes() for path in sorted(DATA.glob("*.csv")))]
+    written = [saved.as_csv(list(map(row, x.STEPS))) for row in _VENDORS_ROWS]
+    return [*_forms("csv")(), *written, *(path.read_bytes() for path in sorted(DATA.glob("*.csv")))]
+
+
+def _cells():
+    rows = [
+        ("2026/12/25 16:36:57", "4,016.5"),
+        ("25.12.2026 16:36:57,518", "4.016,5"),
+        ("12/25/2026, 4:36 PM", "1.5 s"),
+        ("Dec 25, 2026 @ 16:36:57.518", "00:00:04.0165"),
+        ("Fri Dec 25 2026 17:36:57 GMT+0100 (CET)", "250"),
+        ("1798216617.518", "1e3"),
+    ]
+    return [saved.table(row, row) for row in rows]
+
+
+def _console():
+    return [*_forms("console")(), x.console().replace(b"Infinity", b"1")]
+
+
+def _json_rows():
+    vendors = [one_a_line(map(row, x.STEPS)) for row in _VENDORS_ROWS]
+    return [one_a_line(_rows()), x.dumps({"data": _rows()}), *vendors]
 
 
 def _rows():
@@ -120,8 +145,10 @@ TARGETS = {
     "jaeger": Target(lambda: [x.dumps(x.jaeger()), x.dumps(x.jaeger(reference="FOLLOWS_FROM"))], JSON),
     "zipkin": Target(_forms("zipkin"), JSON),
     "skywalking": Target(_forms("skywalking"), JSON),
-    "python-console": Target(_forms("console"), TEXT),
+    "python-console": Target(_console, TEXT),
     "csv": Target(_tables, TEXT),
+    "table-cells": Target(_cells, TEXT),
+    "json-rows": Target(_json_rows, JSON),
     "parquet": Target(
         lambda: [_parquet(pa.Table.from_pylist(_rows())), (DATA / "span-table-v1.parquet").read_bytes()],
         (*BINARY, *[_change_column] * 7),
