@@ -5,17 +5,28 @@ from dataclasses import dataclass
 from math import ceil
 from typing import ClassVar, Protocol
 
-from otel_gap.alerts.promql import SERVICE, SOURCE, Names, Stream, aggregated, enclosed, number, window
+from otel_gap.alerts.promql import (
+    SERVICE,
+    SERVICE_KEY,
+    SOURCE,
+    Names,
+    Stream,
+    aggregated,
+    enclosed,
+    label_replace,
+    number,
+    window,
+)
 from otel_gap.alerts.streams import ALSO_FROM_SERVE
-from otel_gap.conventions import SPAN_NAME
+from otel_gap.conventions import NAMESPACE, SPAN_NAME
 
 Labels = Mapping[str, str]
 Example = dict[str, str]  # series -> its values, one a minute, in promtool's notation
 EXAMPLE_MINUTES = 90
 
 # The low-traffic guard of every ratio: both must be reached in its longest window.
-FEWEST_CALLS = 20
-FEWEST_HITS = 5
+MIN_CALLS = 20
+MIN_HITS = 5
 
 
 class Condition(Protocol):
@@ -98,13 +109,14 @@ class Share:
         for minutes in self.windows:
             hits, calls = self.events.within(names, minutes, by), _counted(self.among, names, minutes, by)
             if minutes == self.windows[0]:
-                hits = enclosed("", f"{hits} > {number(FEWEST_HITS - 0.5)}")
-                calls = enclosed("", f"{calls} > {number(FEWEST_CALLS - 0.5)}")
+                hits = enclosed("", f"{hits} > {number(MIN_HITS - 0.5)}")
+                calls = enclosed("", f"{calls} > {number(MIN_CALLS - 0.5)}")
             ratios.append(f"{hits}\n/ {calls} > {number(self.above)}")
         body = "\nand\n".join(ratios) + _except(names, self.but_for, self.windows[0])
         text = _once(names, self.events.stream, self.by, body)
         if self.rest:
-            text += f"\nand on ({names.labels(self.by)}) {self.rest.selector(names)} > 0"
+            had_any = _once(names, self.rest, self.by, f"{self.rest.selector(names)} > 0")
+            text += f"\nand {had_any}"
         return text
 
     def example(self, names: Names, labels: Labels, fires: bool) -> Example:
@@ -126,7 +138,7 @@ class Above:
     met_at: ClassVar[int] = 0
 
     def expression(self, names: Names) -> str:
-        return f"{aggregated('max', names, self.by, self.stream.selector(names))} > {number(self.limit)}"
+        return _once(names, self.stream, self.by, f"{self.stream.selector(names)} > {number(self.limit)}")
 
     def example(self, names: Names, labels: Labels, fires: bool) -> Example:
         return {self.stream.example(names, labels): _level(self.limit + 30 if fires else self.limit)}
@@ -177,7 +189,8 @@ class LagRises:
     offset: Stream
     growth: int
     share: float
-    by: ClassVar[tuple[str, ...]] = ("consumergroup", "group", "topic")  # exporters use one of the first two
+    # Each exporter has one name for the group and one for the topic; the last of each is KMinion's.
+    by: ClassVar[tuple[str, ...]] = ("consumergroup", "group", "group_id", "topic", "topic_name")
     met_at: ClassVar[int] = _FALLS_AT + NOW_MINUTES
 
     def expression(self, names: Names) -> str:
@@ -201,7 +214,7 @@ class Lacking:
     had_minutes: int
     needs: tuple[Stream, ...]
     minutes: int
-    by: ClassVar[tuple[str, ...]] = (SERVICE,)
+    by: ClassVar[tuple[str, ...]] = SERVICE_KEY
 
     @property
     def met_at(self) -> int:
@@ -254,16 +267,17 @@ def _once(names: Names, stream: Stream, by: tuple[str, ...], body: str) -> str:
     The agent's service may be `namespace/name` where the receiver's is `name`. Left apart they would
     raise two alerts, or none from a rule that sets the label, since Prometheus refuses equal alerts.
     """
+    job, namespace = names.label(SERVICE), names.label(NAMESPACE)
+    # The copy keeps the series apart until they are aggregated.
+    body = enclosed("label_join", f'{body},\n"otel_gap_full_name", ";", "{namespace}", "{job}"')
+    body = label_replace(body, namespace, "otel_gap_full_name", ";(.+)/.+")
     if stream.metric in ALSO_FROM_SERVE or any(m.attribute == SERVICE for m in stream.matches):
-        label = f'"{names.label(SERVICE)}"'
-        # The copy keeps two namespaces' series apart until they are aggregated.
-        body = enclosed("label_join", f'{body},\n"otel_gap_full_name", "", {label}')
-        body = enclosed("label_replace", f'{body},\n{label}, "$1", {label}, ".*/(.+)"')
+        body = label_replace(body, job, job, ".*/(.+)")
     return aggregated("max", names, by, body)
 
 
 def _except(names: Names, covered: tuple[Stream, ...], minutes: int) -> str:
-    head = f"\nunless on ({names.labels([SERVICE, SPAN_NAME])}) "
+    head = f"\nunless on ({names.labels([*SERVICE_KEY, SPAN_NAME])}) "
     return enclosed(head, _any(covered, names, minutes)) if covered else ""
 
 

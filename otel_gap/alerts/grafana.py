@@ -4,9 +4,9 @@ import hashlib
 import json
 from typing import Any
 
-from otel_gap.alerts import streams
+from otel_gap.alerts import incidents, streams
 from otel_gap.alerts.model import Rule, RuleSet
-from otel_gap.alerts.promql import SERVICE, SOURCE, Names, Stream, aggregated, enclosed, window
+from otel_gap.alerts.promql import SERVICE_KEY, SOURCE, Names, Stream, aggregated, enclosed, window
 from otel_gap.alerts.yaml_text import yaml_text
 from otel_gap.conventions import CAUSE, DESTINATION, ERROR_TYPE, OUTBOX_STORE, SPAN_NAME
 
@@ -37,7 +37,7 @@ def grafana_files(rules: RuleSet, datasource: str, outbox: bool) -> dict[str, st
 
 
 def _rule(rules: RuleSet, rule: Rule, datasource: str) -> dict[str, Any]:
-    query = {"expr": rule.condition.expression(rules.names), "instant": True, "range": False}
+    query = {"expr": incidents.expression(rule, rules.rules, rules.names), "instant": True, "range": False}
     # The query returns a series only when it should fire, and its value may be zero.
     any_value = {"type": "math", "expression": "is_number($A) || is_nan($A) || is_inf($A)"}
     return {
@@ -63,14 +63,14 @@ def _rule(rules: RuleSet, rule: Rule, datasource: str) -> dict[str, Any]:
 
 def _dashboard(names: Names, datasource: str, outbox: bool) -> dict[str, Any]:
     def rate(stream: Stream, *by: str) -> str:
-        each = aggregated("sum", names, (SERVICE, *by, SOURCE), f"rate({stream.selector(names)}[5m])")
-        return aggregated("max", names, (SERVICE, *by), each)
+        each = aggregated("sum", names, (*SERVICE_KEY, *by, SOURCE), f"rate({stream.selector(names)}[5m])")
+        return aggregated("max", names, (*SERVICE_KEY, *by), each)
 
     def p99(stream: Stream, *by: str) -> str:
         return enclosed("histogram_quantile", f"0.99,\n{rate(stream.buckets(), *by, 'le')}")
 
     def level(stream: Stream, *by: str) -> str:
-        return aggregated("max", names, (SERVICE, *by), stream.selector(names))
+        return aggregated("max", names, (*SERVICE_KEY, *by), stream.selector(names))
 
     panels = [
         ("Hidden time each second, by cause", "s", rate(streams.HIDDEN.sum(), SPAN_NAME, CAUSE)),

@@ -5,8 +5,8 @@ from math import floor, log10
 
 from otel_gap.alerts import streams
 from otel_gap.alerts.conditions import (
-    FEWEST_CALLS,
-    FEWEST_HITS,
+    MIN_CALLS,
+    MIN_HITS,
     NOW_MINUTES,
     Above,
     Absent,
@@ -19,7 +19,7 @@ from otel_gap.alerts.conditions import (
 )
 from otel_gap.alerts.model import Rule, Value
 from otel_gap.alerts.observed import Observed
-from otel_gap.alerts.promql import CLASSIC_METRIC, SERVICE, Metric, Stream
+from otel_gap.alerts.promql import CLASSIC_METRIC, SERVICE, SERVICE_KEY, Metric, Stream
 from otel_gap.analysis.advice import advise
 from otel_gap.conventions import DESTINATION, ERROR_TYPE, SPAN_NAME, Cause
 from otel_gap.errors import InputError
@@ -29,6 +29,8 @@ _CLIFF_SHARE, _CLIFF_RATE, _CLIFF_FLAT = 0.2, 0.2, 2.0
 _OFFSET_METRICS = {
     "kafka_consumergroup_lag": "kafka_consumergroup_current_offset",
     "kafka_consumergroup_group_lag": "kafka_consumergroup_group_offset",
+    "kminion_kafka_consumer_group_topic_lag": "kminion_kafka_consumer_group_topic_offset_sum",
+    "kminion_kafka_consumer_group_topic_partition_lag": "kminion_kafka_consumer_group_topic_offset_sum",
 }
 _STUCK = "Run `otel-gap threads --pid PID` on one of its processes to see who blocks whom."
 
@@ -36,8 +38,13 @@ _STUCK = "Run `otel-gap threads --pid PID` on one of its processes to see who bl
 def health_rules(observed: Observed | None) -> Iterator[Rule]:
     yield Rule(
         name="OtelGapKafkaManySlowDeliveries",
+        is_symptom=True,
         condition=Share(
-            Events(streams.DELIVERIES, 1.0), streams.DELIVERIES.count(), (SERVICE, DESTINATION), (10,), 0.05
+            Events(streams.DELIVERIES, 1.0),
+            streams.DELIVERIES.count(),
+            (*SERVICE_KEY, DESTINATION),
+            (10,),
+            0.05,
         ),
         hold_minutes=5,
         severity="critical",
@@ -45,13 +52,15 @@ def health_rules(observed: Observed | None) -> Iterator[Rule]:
         cause=Cause.KAFKA_WAIT.value,
         advice=advise(Cause.KAFKA_WAIT),
         origin="Default: a healthy broker acknowledges in milliseconds, and 1 s is a bucket edge. "
-        f"It needs {FEWEST_HITS} slow records among at least {FEWEST_CALLS}.",
+        f"It needs {MIN_HITS} slow records among at least {MIN_CALLS}.",
         runbook="slow-kafka-delivery",
         fires_on="5% over 1 s, 10m",
     )
     yield Rule(
         name="OtelGapKafkaDeliveryFailed",
-        condition=Happened(Events(streams.FAILED_DELIVERIES), (SERVICE, DESTINATION, ERROR_TYPE), 10),
+        is_symptom=True,
+        always_fires=True,
+        condition=Happened(Events(streams.FAILED_DELIVERIES), (*SERVICE_KEY, DESTINATION, ERROR_TYPE), 10),
         severity="critical",
         summary=("A record from ", _SERVICE, " to ", Value(DESTINATION), " was not delivered."),
         cause=(Value(ERROR_TYPE),),
@@ -64,7 +73,9 @@ def health_rules(observed: Observed | None) -> Iterator[Rule]:
     )
     yield Rule(
         name="OtelGapStall",
-        condition=Above(streams.STALL_AGE, (SERVICE, "instance"), 0),
+        is_symptom=True,
+        always_fires=True,
+        condition=Above(streams.STALL_AGE, (*SERVICE_KEY, "instance"), 0),
         severity="critical",
         summary=(_SERVICE, " is stalled right now (instance ", Value("instance"), ")."),
         advice="Read the `stall` span or the process's log before you restart it: they name the root thread, "
@@ -91,7 +102,8 @@ def _cliff(observed: Observed | None) -> Rule:
     )
     return Rule(
         name="OtelGapThroughputCliff",
-        condition=Cliff(streams.OPERATIONS, (SERVICE, SPAN_NAME), share, rate, _CLIFF_FLAT),
+        is_symptom=True,
+        condition=Cliff(streams.OPERATIONS, (*SERVICE_KEY, SPAN_NAME), share, rate, _CLIFF_FLAT),
         severity="critical",
         summary=(
             "The rate of ",
@@ -162,7 +174,7 @@ def lag_rule(lag_metric: str, offset_metric: str | None) -> Rule:
         condition=LagRises(lag, offset, growth=100, share=0.5),
         hold_minutes=5,
         severity="critical",
-        summary=("Lag on ", Value("topic"), " rises while its consumption falls."),
+        summary=("Lag on ", Value("topic"), Value("topic_name"), " rises while its consumption falls."),
         advice=f"The consumer has slowed or stalled; this is no burst of input. {_STUCK}",
         origin="Default: 100 more messages in 5 minutes, at under half of the last half hour's consumption.",
         runbook="consumer-lag",
@@ -174,7 +186,7 @@ def outbox_rules() -> Iterator[Rule]:
     status = "Run `otel-gap outbox status`."
     yield Rule(
         name="OtelGapOutboxDeadLetters",
-        condition=Above(streams.OUTBOX_DEAD_LETTERS, (SERVICE,), 0),
+        condition=Above(streams.OUTBOX_DEAD_LETTERS, SERVICE_KEY, 0),
         severity="critical",
         summary=("The outbox of ", _SERVICE, " has given up on messages."),
         advice=f"{status} Mend the consumer or the topic, then run `otel-gap outbox replay`.",
@@ -184,7 +196,7 @@ def outbox_rules() -> Iterator[Rule]:
     )
     yield Rule(
         name="OtelGapOutboxOldMessage",
-        condition=Above(streams.OUTBOX_OLDEST_AGE, (SERVICE,), 900),
+        condition=Above(streams.OUTBOX_OLDEST_AGE, SERVICE_KEY, 900),
         hold_minutes=5,
         severity="critical",
         summary=("A message in the outbox of ", _SERVICE, " is still unconfirmed after 15 minutes."),
@@ -195,7 +207,7 @@ def outbox_rules() -> Iterator[Rule]:
     )
     yield Rule(
         name="OtelGapOutboxBacklog",
-        condition=Above(streams.OUTBOX_BACKLOG.where(streams.IN_SQL), (SERVICE,), 10_000),
+        condition=Above(streams.OUTBOX_BACKLOG.where(streams.IN_SQL), SERVICE_KEY, 10_000),
         hold_minutes=15,
         summary=("More than 10,000 messages of ", _SERVICE, " wait in the outbox's SQL table."),
         advice=f"{status} Check Redis and the consumer, and run more copies of the relay.",
@@ -205,7 +217,7 @@ def outbox_rules() -> Iterator[Rule]:
     )
     yield Rule(
         name="OtelGapOutboxRetries",
-        condition=Happened(Events(streams.OUTBOX_RETRIES), (SERVICE,), 15, times=100),
+        condition=Happened(Events(streams.OUTBOX_RETRIES), SERVICE_KEY, 15, times=100),
         summary=("The outbox of ", _SERVICE, " has sent 100 messages again in 15 minutes."),
         advice="First sends are being lost, or confirmed too late. Check the broker and the consumer's lag.",
         origin="Default: a healthy outbox retries next to nothing.",
@@ -219,7 +231,7 @@ def outbox_rules() -> Iterator[Rule]:
         condition=Share(
             Events(settled.where(streams.IN_SQL)),
             settled,
-            (SERVICE,),
+            SERVICE_KEY,
             (30,),
             0.1,
             settled.where(streams.IN_REDIS),
@@ -227,7 +239,7 @@ def outbox_rules() -> Iterator[Rule]:
         hold_minutes=5,
         summary=("Under 90% of the confirmations of ", _SERVICE, " settle in Redis."),
         advice="Redis is failing or slow, or confirmations come after the due time.",
-        origin=f"Default: a healthy outbox settles 97% or more there. It needs {FEWEST_CALLS} confirmations.",
+        origin=f"Default: a healthy outbox settles 97% or more there. It needs {MIN_CALLS} confirmations.",
         runbook="outbox",
         fires_on="10% settled in SQL, 30m",
     )

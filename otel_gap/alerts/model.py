@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from otel_gap.alerts.conditions import Condition, Labels
 from otel_gap.alerts.promql import CLASSIC_LABEL, Match, Names, quoted
+from otel_gap.alerts.replay import Minutes
+from otel_gap.alerts.service import Service
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,10 @@ class Rule:
     condition: Condition
     hold_minutes: int = 0
     severity: str = "warning"
-    subject: tuple[Match, ...] = ()  # the service and span that it is for, if not for all
+    is_symptom: bool = False  # of an incident in a service, which raises one such alert at a time
+    always_fires: bool = False  # a symptom that needs an action of its own
+    service: Service | None = None  # that it is for, if not for all
+    span: Match | None = None
     family: str = ""  # shared by rules that differ only in their subjects and numbers
     summary: Text
     cause: Text = ""
@@ -33,12 +38,20 @@ class Rule:
     origin: str  # where its numbers came from
     runbook: str  # a heading of the runbook
     fires_on: str  # the condition in a few words
-    fired: int | None = None  # on the export; None if traces cannot tell
+    fired: int | None = None  # on the export; None if traces cannot tell, or if `met` does
+    met: tuple[tuple[Service, Minutes], ...] | None = (
+        None  # when each of its series would have, on the export
+    )
+
+    @property
+    def kind(self) -> str:
+        return self.name.partition("_")[0]
 
     @property
     def labels(self) -> Labels:
         """By attribute."""
-        return {match.attribute: match.example for match in self.subject}
+        matches = (self.service.job if self.service else None, self.span)
+        return {match.attribute: match.example for match in matches if match}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from otel_gap.alerts import incidents
 from otel_gap.alerts.model import Rule, RuleSet, expanded
-from otel_gap.alerts.promql import Match, window
+from otel_gap.alerts.promql import window
 from otel_gap.alerts.yaml_text import yaml_text
 
 RULES_FILE = "rules.yml"
@@ -33,7 +34,7 @@ def _groups(rules: RuleSet) -> dict[str, Any]:
     written = [
         {
             "alert": rule.name,
-            "expr": rule.condition.expression(rules.names),
+            "expr": incidents.expression(rule, rules.rules, rules.names),
             **({"for": window(rule.hold_minutes)} if rule.hold_minutes else {}),
             "labels": rules.templates(rules.labels(rule)),
             "annotations": rules.templates(rules.annotations(rule)),
@@ -47,8 +48,9 @@ def _together(rules: RuleSet) -> list[list[Rule]]:
     """Rules that cannot see each other's series share a test, or a large file would take promtool minutes."""
 
     def fits(rule: Rule, other: Rule) -> bool:
-        overlaps = all(map(Match.overlaps, rule.subject, other.subject))
-        return rule.family == other.family and not overlaps
+        if rule.family != other.family or not (rule.service and other.service):
+            return False
+        return rule.service.name.rpartition("/")[2] != other.service.name.rpartition("/")[2]
 
     groups: list[list[Rule]] = []
     for rule in rules.rules:
@@ -64,10 +66,13 @@ def _test(rules: RuleSet, group: list[Rule], fires: bool) -> dict[str, Any]:
     series: dict[str, str] = {}
     for rule in group:
         condition = rule.condition
-        labels = {name: rule.labels.get(name, f"some-{name.replace('.', '-')}") for name in condition.by}
+        known = {match.attribute: match.example for match in (rule.service.matches if rule.service else ())}
+        known |= rule.labels
+        labels = {name: known.get(name, f"some-{name.replace('.', '-')}") for name in condition.by}
         series |= condition.example(names, labels, fires)
+        on_alert = {**labels, **incidents.added_labels(rule, labels)}
         alert = {
-            "exp_labels": {names.label(name): value for name, value in labels.items()}
+            "exp_labels": {names.label(name): value for name, value in on_alert.items() if value}
             | expanded(rules.labels(rule), labels),
             "exp_annotations": expanded(rules.annotations(rule), labels),
         }

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from textwrap import indent
 
 from otel_gap.alerts.choices import Translation
+from otel_gap.conventions import ENVIRONMENT, NAMESPACE
 
 SERVICE = "service.name"  # stands for whichever label the route gives the service
 SOURCE = "otel_gap.source"  # "serve" on the receiver's series; the agent's have none
+SERVICE_KEY = (SERVICE, NAMESPACE, ENVIRONMENT)  # services that differ in any of these are never added up
 
 CLASSIC_LABEL = re.compile(r"[a-zA-Z_][a-zA-Z0-9_]*")
 CLASSIC_METRIC = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*")
@@ -50,13 +52,6 @@ class Match:
     operator: str
     value: str
     example: str  # a value that it matches, for the generated tests
-
-    def overlaps(self, other: "Match") -> bool:
-        """Whether either of two `=` or `=~` matches takes in the other's example."""
-        return any(
-            re.fullmatch(one.value, example) if one.operator == "=~" else one.value == example
-            for one, example in ((self, other.example), (other, self.example))
-        )
 
 
 @dataclass(frozen=True)
@@ -107,11 +102,6 @@ def equals(attribute: str, value: str) -> Match:
     return Match(attribute, "=", value, value)
 
 
-def of_service(name: str) -> Match:
-    """`job` is `namespace/name` for a service that has a namespace."""
-    return Match(SERVICE, "=~", "(.+/)?" + regex_literal(name), name)
-
-
 def regex_literal(text: str) -> str:
     return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text)
 
@@ -142,6 +132,11 @@ def enclosed(head: str, body: str) -> str:
     if "\n" in body or len(head + body) > _LINE:
         return f"{head}(\n{indent(body, '  ')}\n)"
     return f"{head}({body})"
+
+
+def label_replace(body: str, target: str, source: str, pattern: str) -> str:
+    """Sets the label `target` to the pattern's group, where `source` matches."""
+    return enclosed("label_replace", f'{body},\n{quoted(target)}, "$1", {quoted(source)}, {quoted(pattern)}')
 
 
 def aggregated(operator: str, names: Names, by: Iterable[str], body: str) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from otel_gap.alerts import replay
 from otel_gap.alerts.observed import Seconds, Site
 from otel_gap.conventions import BUCKET_EDGES
 from otel_gap.durations import format_ms
@@ -14,19 +15,41 @@ _NEVER_ROUTINE = 1.0  # seconds; so long a gap is the incident, however often it
 _STANDS_OUT = 2.5  # times the routine gap
 _SLICES = 10
 _ROUTINE_SHARE = 0.01  # of calls
+_SHORT = 0.5  # seconds; one shorter gap is no reason for an alert
+BUDGETS = (0.01, 0.005, 0.002, 0.001, 0.0005, 0.0002, 0.0001)  # the share of calls that may be slow
+
+
+@dataclass(frozen=True)
+class Burn:
+    """An alert on the pace at which slow calls use up their budget."""
+
+    name: str
+    windows: tuple[int, int]
+    rate: float  # times the pace that would just use up a month's budget
+    severity: str
+
+
+FAST = Burn("OtelGapHiddenTimeFastBurn", (60, 5), 14.4, "critical")
+SLOW = Burn("OtelGapHiddenTimeSlowBurn", (360, 30), 6, "warning")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Incident:
+    """The gaps of a site that its rules must fire on."""
+
     gaps: NDArray[np.bool_]  # which of the site's gaps it is made of
     edge: float
+    is_short: bool
+    is_routine: bool  # slow calls are an everyday share of the calls
+    peak: float  # their worst share
+    budget: float | None  # None if there are too few calls to set one
     origin: str
 
 
 def incident_of(site: Site) -> Incident:
     usual = float(np.median(site.durations))
     long = site.durations > _STANDS_OUT * usual
-    has_routine = usual < _NEVER_ROUTINE and long.any() and is_routine(site.ends[~long], site.calls)
+    has_routine = usual < _NEVER_ROUTINE and long.any() and _is_routine(site.ends[~long], site.calls)
     gaps = long if has_routine else np.ones(len(long), np.bool_)
     typical = _typical(site.durations[gaps])
     edge = max((edge for edge in BUCKET_EDGES if edge <= _MARGIN * typical), default=BUCKET_EDGES[0])
@@ -41,10 +64,20 @@ def incident_of(site: Site) -> Incident:
     )
     if has_routine:
         origin += f"; those of about {format_ms(usual * 1000)} recur throughout and count as normal"
-    return Incident(gaps=gaps, edge=edge, origin=origin + ".")
+    slow = site.ends[site.durations > edge]
+    peak = replay.highest_share(slow, site.calls, FAST.windows)
+    return Incident(
+        gaps=gaps,
+        edge=edge,
+        is_short=typical < _SHORT,
+        is_routine=_is_routine(slow, site.calls),
+        peak=peak,
+        budget=next((budget for budget in BUDGETS if 2 * FAST.rate * budget <= peak), None),
+        origin=origin + ".",
+    )
 
 
-def is_routine(events: Seconds, calls: Seconds) -> bool:
+def _is_routine(events: Seconds, calls: Seconds) -> bool:
     """Whether they make up a share of the calls in most of the export, rather than in one stretch."""
     if len(calls) < _SLICES:
         return False

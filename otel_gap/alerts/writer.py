@@ -1,16 +1,20 @@
 """From an analysis to files on disk."""
 
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from otel_gap.alerts import replay
 from otel_gap.alerts.choices import DEFAULT_RUNBOOK, Format, Translation
-from otel_gap.alerts.gap_rules import MOST_SITES, gap_rules
+from otel_gap.alerts.evidence import choose_sites
+from otel_gap.alerts.gap_rules import gap_rules
 from otel_gap.alerts.grafana import grafana_files
 from otel_gap.alerts.health_rules import health_rules, lag_rule, outbox_rules
-from otel_gap.alerts.model import RuleSet
+from otel_gap.alerts.incidents import SERVICE_NAME
+from otel_gap.alerts.model import Rule, RuleSet
 from otel_gap.alerts.observed import observe
 from otel_gap.alerts.prometheus import operator_files, prometheus_files
 from otel_gap.alerts.promql import CLASSIC_LABEL, Names
@@ -18,6 +22,17 @@ from otel_gap.errors import InputError
 
 if TYPE_CHECKING:
     from otel_gap.api import Analysis
+
+_SYMPTOMS = (
+    "OtelGapStall",
+    "OtelGapKafkaDeliveryFailed",
+    "OtelGapThroughputCliff",
+    "OtelGapHiddenTimeFastBurn",
+    "OtelGapKafkaManySlowDeliveries",
+    "OtelGapSlowCall",
+    "OtelGapKafkaSlowDelivery",
+    "OtelGapHiddenTimeSlowBurn",
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,13 +71,15 @@ def write_alerts(
     if offset_metric and not lag_metric:
         raise InputError("--offset-metric needs --lag-metric")
     observed = observe(analysis._result) if analysis is not None else None
+    chosen = choose_sites(observed.sites if observed else ())
+    every = [
+        *gap_rules(observed.sites if observed else None, chosen.learnt),
+        *health_rules(observed),
+        *([lag_rule(lag_metric, offset_metric)] if lag_metric else ()),
+        *(outbox_rules() if outbox else ()),
+    ]
     rules = RuleSet(
-        rules=(
-            *gap_rules(observed.sites if observed else None),
-            *health_rules(observed),
-            *([lag_rule(lag_metric, offset_metric)] if lag_metric else ()),
-            *(outbox_rules() if outbox else ()),
-        ),
+        rules=tuple(sorted(every, key=_precedence)),
         names=Names(Translation.named(translation), service_label),
         severity=severity,
         extra_labels=labels or {},
@@ -78,11 +95,24 @@ def write_alerts(
             texts = grafana_files(rules, datasource, outbox)
     files = {Path(directory, name): text for name, text in texts.items()}
     _write(files, force)
-    lines = _table(rules, replayed=observed is not None)
-    if observed and len(observed.sites) > MOST_SITES:
-        lines.append(f"{len(observed.sites) - MOST_SITES:,} lesser sites have only the default rules.")
+    fired = _fired(rules.rules)
+    lines = [*_table(rules, fired, replayed=observed is not None), *chosen.lines()]
     lines.append(f"Wrote {len(rules.rules)} rules: {', '.join(map(str, files))}")
-    return Written(tuple(files), {rule.name: rule.fired for rule in rules.rules}, "\n".join(lines))
+    return Written(tuple(files), fired, "\n".join(lines))
+
+
+def _precedence(rule: Rule) -> int:
+    """Prometheus evaluates in order, so of the symptoms that begin together the first one fires."""
+    return _SYMPTOMS.index(rule.kind) if rule.is_symptom else len(_SYMPTOMS)
+
+
+def _fired(rules: Sequence[Rule]) -> dict[str, int | None]:
+    series = defaultdict(list)
+    for rule in rules:
+        for service, minutes in rule.met or ():
+            series[service].append(replay.Series(rule.name, rule.severity == "critical", minutes))
+    began = sum(map(replay.count_alerts, series.values()), Counter[str]())
+    return {rule.name: rule.fired if rule.met is None else began[rule.name] for rule in rules}
 
 
 def _check_labels(rules: RuleSet) -> None:
@@ -91,7 +121,7 @@ def _check_labels(rules: RuleSet) -> None:
             raise InputError(f"{name!r} cannot name a label: use letters, digits and underscores")
     used = {rules.names.label(name) for rule in rules.rules for name in (*rule.condition.by, *rule.labels)}
     for name, value in rules.extra_labels.items():
-        if name in used or name == "alertname":
+        if name in used or name in ("alertname", rules.names.label(SERVICE_NAME)):
             raise InputError(f"--label {name}: the alerts have that label already")
         if not value:
             raise InputError(f"--label {name} has no value: give NAME=VALUE")
@@ -108,13 +138,14 @@ def _write(files: Mapping[Path, str], force: bool) -> None:
         raise InputError(f"cannot write {error.filename}: {error.strerror}") from None
 
 
-def _table(rules: RuleSet, replayed: bool) -> list[str]:
+def _table(rules: RuleSet, fired: Mapping[str, int | None], replayed: bool) -> list[str]:
     rows = [("fired", "fires on", "rule")]
     rows += [
-        ("-" if rule.fired is None else str(rule.fired), rule.fires_on, rule.name) for rule in rules.rules
+        ("-" if fired[rule.name] is None else str(fired[rule.name]), rule.fires_on, rule.name)
+        for rule in rules.rules
     ]
     width = max(len(fires_on) for _, fires_on, _ in rows)
-    lines = [f"{fired:>5}  " * replayed + f"{fires_on:<{width}}  {name}" for fired, fires_on, name in rows]
+    lines = [f"{count:>5}  " * replayed + f"{fires_on:<{width}}  {name}" for count, fires_on, name in rows]
     legend = (
         '"fired" is how often the rule would have fired on the export; "-" means that traces cannot tell.'
     )

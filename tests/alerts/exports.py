@@ -1,5 +1,8 @@
 """Exports to learn from, and the series that the same traffic would make."""
 
+import json
+from collections import Counter
+
 import numpy as np
 import yaml
 
@@ -57,10 +60,14 @@ def series_of(requests, minutes, labels=SITE, cause="kafka-wait", **options):
     return series
 
 
-def assert_firing(folder, series, expected):
-    """At each minute given, just one alert of each of these kinds fires, and no other."""
+def assert_firing(folder, series, expected, by=()):
+    """At each minute given, these kinds of alert fire, each as often as it is listed, and no other.
+
+    With labels to go `by`, an alert is listed as its kind and their values.
+    """
     alerts = 'ALERTS{alertstate="firing"}'
-    kinds = f'count by (kind) (label_replace({alerts}, "kind", "$1", "alertname", "OtelGap([^_]+).*"))'
+    named = f'label_replace({alerts}, "kind", "$1", "alertname", "OtelGap([^_]+).*")'
+    kinds = f'count by (kind) (label_join({named}, "kind", " ", {json.dumps(["kind", *by])[1:-1]}))'
     test = {
         "interval": "1m",
         "input_series": [{"series": name, "values": values} for name, values in series.items()],
@@ -68,7 +75,10 @@ def assert_firing(folder, series, expected):
             {
                 "expr": kinds,
                 "eval_time": f"{minute}m",
-                "exp_samples": [{"labels": f'{{kind="{kind}"}}', "value": 1} for kind in firing],
+                "exp_samples": [
+                    {"labels": f'{{kind="{kind}"}}', "value": count}
+                    for kind, count in Counter(firing).items()
+                ],
             }
             for minute, firing in expected.items()
         ],

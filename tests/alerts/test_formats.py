@@ -20,12 +20,16 @@ ODD = "a\"} or vector(1) \\ {{{ .Value }} $x {$ [[y]] (.*\n: #'Ã©\t\x1b\u2028ðŸ˜
 
 def odd_analysis():
     handoff = trace(send(0, 1, consumer("receive", 8000, 8001, service="billing"), service="1e3"))
-    inner = trace(span("job", 0, 900, span("y", 0, 900, span("step", 0, 1)), service="on"))
+    inner = [
+        trace(span("job", 0, 900, span("y", 0, 900, span("step", 0, 1)), service="on", **where), at=1000 * n)
+        for n in range(25)
+        for where in ({}, {"namespace": ODD, "environment": ODD})
+    ]
     # The matcher of the first takes in the name of the second.
     alike = [
-        waiting_request(ms, name=f"GET /{part}/{ODD}", service=ODD) for ms, part in ((4000, 7), (700, "v2"))
+        waiting_request(ms, name=f"GET /{part}/{ODD}", service=ODD) for ms, part in ((4000, 7), (1500, "v2"))
     ]
-    return otel_gap.analyze(table(*alike, handoff, inner))
+    return otel_gap.analyze(table(*alike, handoff, *inner))
 
 
 def rules_in(path):

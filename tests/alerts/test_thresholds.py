@@ -1,6 +1,8 @@
 """What is learnt from an export."""
 
+import itertools
 import random
+import re
 
 import pytest
 import yaml
@@ -8,7 +10,18 @@ import yaml
 import otel_gap
 from otel_gap.alerts import write_alerts
 from tests.alerts.exports import analysis_of, assert_firing, histogram, series_of, traffic
-from tests.analysis.builders import client, consumer, send, server, span, table, trace, waiting_request
+from tests.analysis.builders import (
+    EPOCH_NS,
+    client,
+    consumer,
+    ns,
+    send,
+    server,
+    span,
+    table,
+    trace,
+    waiting_request,
+)
 from tests.support import INCIDENTS
 
 
@@ -63,12 +76,11 @@ def test_one_trace_of_the_incident_gives_a_rule_that_fires_on_it(tmp_path):
 )
 def test_the_incident_is_never_learnt_as_normal(tmp_path, wait_ms, edge):
     rules = learnt(analysis_of(traffic(20, 30, wait_ms)), tmp_path)
-    assert rules["HiddenTimeFastBurn"]["threshold"].startswith(f"{edge} is")
-    assert rules["HiddenTimeFastBurn"]["fired"] or rules["SlowCall"]["fired"]
+    assert any(rule["fired"] and rule["threshold"].startswith(f"{edge} is") for rule in rules.values())
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_every_site_has_a_rule_that_fires_on_its_own_export(tmp_path, seed):
+def test_a_site_has_a_rule_that_fires_on_its_own_export_or_is_said_to_be_left_out(tmp_path, seed):
     rng = random.Random(seed)
     share, scale = 10 ** rng.uniform(-2, 0), 10 ** rng.uniform(0, 4)
     requests = traffic(
@@ -76,25 +88,60 @@ def test_every_site_has_a_rule_that_fires_on_its_own_export(tmp_path, seed):
         rng.randint(1, 20),
         lambda *_: (rng.random() < share) * (100 + scale * rng.random()),
     )
-    rules = learnt(analysis_of([*requests, (0, 100)]), tmp_path)
-    assert sum(rules[kind]["fired"] for kind in ("SlowCall", "HiddenTimeFastBurn") if kind in rules)
+    written = write_alerts(analysis_of([*requests, (0, 100)]), tmp_path)
+    has_fired = any(count for name, count in written.fired.items() if "_" in name)
+    assert has_fired != ("POST /orders in shop" in str(written))
+
+
+@pytest.mark.parametrize(
+    ("wait_ms", "reason"),
+    [
+        (lambda minute, number: 700 * (minute < 4 and number == 0), "too few traces"),
+        (lambda minute, number: 200 * (minute == 4), "too few traces"),
+        (lambda minute, number: 200, "recur throughout"),
+    ],
+)
+def test_noise_teaches_no_rule_and_the_output_says_why(tmp_path, wait_ms, reason):
+    written = write_alerts(analysis_of(traffic(10, 10, wait_ms)), tmp_path)
+    assert [name for name in written.fired if "_" in name] == []
+    assert re.search(f"1 site, as .*{reason}.*: POST /orders in shop", str(written))
+
+
+def test_a_bout_of_short_gaps_teaches_burn_rates_and_no_alert_on_each(tmp_path):
+    rules = learnt(analysis_of(traffic(20, 30, lambda minute, number: 300 * (minute == 9))), tmp_path)
+    assert set(rules) == {"HiddenTimeFastBurn", "HiddenTimeSlowBurn", "ServiceUnwatched"}
+    assert rules["HiddenTimeFastBurn"]["fired"] == 1
+
+
+def test_a_pause_teaches_no_rule_and_counts_as_one_alert(tmp_path):
+    def request(name, at, paused):
+        return trace(server(name, 0, 20 + paused, client("SELECT", 0, 10), instance="a"), at=at)
+
+    busy = [request("GET /", at, 0) for at in range(0, 20_000, 50) if not 10_000 <= at < 14_100]
+    stopped = [request(f"GET /{route}", 9980, 4100) for route in "abcdef" for _ in range(5)]
+    written = write_alerts(otel_gap.analyze(table(*busy, *stopped)), tmp_path)
+    assert {name: count for name, count in written.fired.items() if count} == {"OtelGapSlowCall": 1}
+    assert "6 sites, as the gaps are pauses of the whole process" in str(written)
 
 
 @pytest.mark.slow
 def test_the_counts_that_are_printed_are_what_prometheus_does(tmp_path):
     """Routine gaps of 150 ms all along, and two bouts of 4 s waits."""
     requests = traffic(100, 30, lambda minute, number: 4000 if minute in (30, 31, 80, 81) else 150)
-    rules = learnt(analysis_of(requests), tmp_path)
-    fast, slow = "HiddenTimeFastBurn", "HiddenTimeSlowBurn"
-    assert [rules[kind]["fired"] for kind in (fast, slow, "SlowCall")] == [2, 2, 2]
-    everything = [fast, slow, "SlowCall"]
-    expected = {29: [], 33: everything, 45: everything[1:], 70: [], 83: everything, 95: everything[1:]}
+    on_the_minute = -EPOCH_NS // 10**9 % 60
+    rules = learnt(analysis_of([(at + on_the_minute, ms) for at, ms in requests]), tmp_path)
+    page = ["HiddenTimeFastBurn"]
+    assert [rules[kind]["fired"] for kind in (*page, "SlowCall")] == [2, 0]
+    expected = {30: [], 31: page, 33: page, 45: [], 62: [], 70: [], 81: page, 83: page, 95: []}
     assert_firing(tmp_path, series_of(requests, 100), expected)
 
 
 @pytest.mark.slow
 def test_a_sites_rule_survives_a_namespace_other_ids_and_a_newly_named_cause(tmp_path):
-    write_alerts(otel_gap.analyze(table(trace(server("GET /users/123", 0, 800)))), tmp_path)
+    write_alerts(
+        otel_gap.analyze(table(*(trace(server(f"GET /users/{n}", 0, 800), at=n * 1000) for n in range(5)))),
+        tmp_path,
+    )
 
     def at(span_name):
         return series_of([(70, 800)], 5, f'job="prod/shop", span_name="{span_name}"', cause="sleep")
@@ -106,16 +153,58 @@ def test_a_sites_rule_survives_a_namespace_other_ids_and_a_newly_named_cause(tmp
 
 @pytest.mark.slow
 @pytest.mark.parametrize("from_export", [True, False], ids=["learnt", "default"])
-def test_one_alert_comes_of_a_service_in_two_namespaces_and_in_the_receiver(tmp_path, from_export):
+def test_each_namespace_has_one_alert_from_the_agent_and_the_receiver_together(tmp_path, from_export):
     write_alerts(otel_gap.analyze(table(waiting_request(4000))) if from_export else None, tmp_path)
     series = {}
-    for source in ('job="eu/shop"', 'job="us/shop"', 'job="shop", otel_gap_source="serve"'):
-        series |= series_of(traffic(2, 30, lambda *_: 4000), 5, f'{source}, span_name="POST /orders"')
-    kinds = ["HiddenTimeFastBurn", "HiddenTimeSlowBurn", "SlowCall"]
-    for namespace in ("eu", "us") if from_export else ():
+    for namespace in ("eu", "us"):
+        serve = f'job="shop", service_namespace="{namespace}", otel_gap_source="serve"'
+        for source in (f'job="{namespace}/shop"', serve):
+            series |= series_of([(70, 4000)], 5, f'{source}, span_name="POST /orders"')
         topic = f'job="{namespace}/shop", messaging_destination_name="orders"'
         series |= histogram("kafka_delivery", topic, [(70, 4)], 5)
-    assert_firing(tmp_path, series, {3: kinds + ["KafkaSlowDelivery"] * from_export})
+    assert_firing(tmp_path, series, {3: ["SlowCall eu", "SlowCall us"]}, ["service_namespace"])
+
+
+@pytest.mark.slow
+def test_a_rule_is_for_its_own_route_namespace_and_environment(tmp_path):
+    own = {"namespace": "eu", "environment": "staging"}
+    write_alerts(
+        otel_gap.analyze(table(waiting_request(1500, route="/cart", name="GET", **own))),
+        tmp_path,
+    )
+    series = {}
+    for job, environment, route in itertools.product(
+        ["eu/shop", "us/shop"], ["staging", "prod"], ["/a", "/cart"]
+    ):
+        labels = f'job="{job}", deployment_environment_name="{environment}", span_name="GET {route}"'
+        series |= series_of([(70, 1500)], 5, labels)
+    by = ["service_namespace", "deployment_environment_name", "span_name"]
+    assert_firing(tmp_path, series, {3: ["SlowCall eu staging GET /cart"]}, by)
+
+
+@pytest.mark.parametrize(
+    ("root", "cause"),
+    [
+        (server("GET /", 0, 1600, send(5, 1595, scope="io.opentelemetry.kafka-clients-0.11")), "kafka-wait"),
+        (server("GET /", 1600, 1610, queue_header=f"t={ns(0) // 1000}"), "server-queue"),
+    ],
+    ids=["inside", "queued"],
+)
+def test_a_wait_inside_or_before_a_span_gives_a_rule(tmp_path, root, cause):
+    rule = learnt(otel_gap.analyze(table(trace(root))), tmp_path)["SlowCall"]
+    assert (rule["cause"], rule["threshold"][:3], rule["fired"]) == (cause, "1 s", 1)
+
+
+def test_a_stream_gives_no_rule(tmp_path):
+    streams = [trace(server("flags.Service/EventStream", 0, 600_000)) for _ in range(9)]
+    assert not any(write_alerts(otel_gap.analyze(table(*streams)), tmp_path).fired.values())
+
+
+def test_short_gaps_that_add_up_give_a_rule(tmp_path):
+    queries = lambda: (client("SELECT", 40 * n, 40 * n + 1) for n in range(20))  # noqa: E731
+    traces = [trace(server("GET /", 0, 800, *queries()), at=1000 * n) for n in range(5)]
+    rule = learnt(otel_gap.analyze(table(*traces)), tmp_path)["SlowCall"]
+    assert (rule["threshold"][:6], rule["fired"]) == ("500 ms", 1)
 
 
 @pytest.mark.slow
@@ -152,7 +241,7 @@ def test_an_export_without_gaps_gives_the_default_rules(tmp_path):
 
 def test_sites_past_the_twentieth_are_left_to_the_default_rules(tmp_path):
     traces = [
-        waiting_request(4000 + number, name=f"POST /{letter}")
+        waiting_request(4000 + number, at=number * 3_600_000, name=f"POST /{letter}")
         for number, letter in enumerate("abcdefghijklmnopqrstuvw")
     ]
     written = write_alerts(otel_gap.analyze(table(*traces)), tmp_path)

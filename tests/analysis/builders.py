@@ -10,6 +10,7 @@ from otel_gap.analysis.selection import Selection
 from otel_gap.span_table import SCHEMA, Kind
 
 EPOCH_NS = 1_790_000_000 * 10**9
+_INHERITED = ("service", "namespace", "environment", "instance", "version")
 _numbers = itertools.count(1)
 
 
@@ -18,7 +19,7 @@ def ns(ms):
 
 
 def span(name, start, end, *children, kind=Kind.INTERNAL, **columns):
-    """Any column of the span table can be set. Children inherit service, instance and version."""
+    """Any column of the span table can be set. Children inherit those of the resource."""
     own = {"span_id": f"{next(_numbers):016x}", "name": name, "kind": int(kind), **columns}
     return {"start": start, "end": end, "children": children, "columns": own}
 
@@ -58,7 +59,7 @@ def trace(*roots, at=0, trace_id=None):
         end_ns = None if node["end"] is None else ns(at + node["end"])
         row = {"follows_from": False, "error": False, **inherited, **node["columns"]}
         rows.append(row | {"start_ns": ns(at + node["start"]), "end_ns": end_ns})
-        passed_on = {key: row.get(key) for key in ("trace_id", "service", "instance", "version")}
+        passed_on = {key: row.get(key) for key in ("trace_id", *_INHERITED)}
         pending += [(child, passed_on | {"parent_id": row["span_id"]}) for child in node["children"]]
     return rows
 

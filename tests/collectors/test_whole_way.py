@@ -68,6 +68,12 @@ def expect(server, *expected):
     assert [(rule["name"], rule.get("lastError")) for rule in server.rules() if rule["health"] != "ok"] == []
 
 
+def expect_one_of(server, *symptoms):
+    """Whichever metric arrives first raises the incident's alert."""
+    eventually(lambda: kinds(server), f"one of {symptoms} at {server.url}", interval=0.2)
+    expect(server, *set(kinds(server)[:1]).intersection(symptoms))
+
+
 def assert_nothing_has_fired(server, by):
     def evaluated():
         return datetime.fromisoformat(server.rules()[0]["lastEvaluation"]).timestamp() > by
@@ -159,7 +165,7 @@ def test_a_delayed_ack_and_a_stall_fire_and_healthy_traffic_does_not(world, tmp_
         broker.delay_next(4)
         coupons("issue")
         for server in routes.values():
-            expect(server, "SlowCall", "KafkaSlowDelivery")
+            expect_one_of(server, "SlowCall", "KafkaSlowDelivery")
         both = 'otel_gap_gap_duration_seconds_sum{otel_gap_cause="kafka-wait"} > 3'
         eventually(lambda: len(routes["scrape"].query(both)) == 2, "the gap from the agent and the receiver")
 
@@ -167,12 +173,11 @@ def test_a_delayed_ack_and_a_stall_fire_and_healthy_traffic_does_not(world, tmp_
         broker.fail_next(TOPIC_AUTHORIZATION_FAILED)
         default_mode("issue")
         for server in routes.values():
-            expect(server, "SlowCall", "KafkaSlowDelivery", "Stall", "KafkaDeliveryFailed")
+            expect(server, "Stall", "KafkaDeliveryFailed")
             summaries = {
                 alert["annotations"]["summary"] for alert in server.alerts() if alert["state"] == "firing"
             }
-            assert len(summaries) == 4
-            assert "There was a hidden wait of more than 3 s at POST /coupons in coupon-service." in summaries
+            assert len(summaries) == 2
             assert "A record from prod/gift-service to coupon-issued was not delivered." in summaries
             assert [
                 panel["title"] for panel in server.panels if not server.query(panel["targets"][0]["expr"])
