@@ -5,27 +5,26 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from otel_gap.analysis.arrays import Bools, Ints, group_rows, sum_by, top_ancestor, union_length
-from otel_gap.analysis.columns import Labels, joined, to_numpy
-from otel_gap.analysis.forest import Forest
-from otel_gap.analysis.selection import Selection
+from otel_gap.analysis.arrays import Bools, Ints, flagged, group_rows, sum_by, top_ancestor, union_length
+from otel_gap.analysis.columns import Labels, to_numpy
+from otel_gap.analysis.forest import SERVICE_COLUMNS, Forest
 from otel_gap.span_table import Kind
 
-SERVICE_KEYS = ("service", "namespace", "environment")
-CALLER_KEYS = tuple(f"caller_{key}" for key in SERVICE_KEYS)
-SITE_KEYS = (*SERVICE_KEYS, "span", *CALLER_KEYS)
+CALLER_COLUMNS = tuple(f"caller_{key}" for key in SERVICE_COLUMNS)
+SITE_COLUMNS = (*SERVICE_COLUMNS, "span", *CALLER_COLUMNS)
 _SUMS = ("count", "total_ns", "untraced_ns")
 _BUCKETS_PER_DOUBLING = 8
 _MAX_NS = 10**13  # about three hours; a longer call is a wrong timestamp, and could overflow a sum
 
 
-def count_call_times(forest: Forest, selection: Selection) -> pa.Table:
-    """One row for each bucket of each site's histogram. Tables of different traces add up: see `merge`.
+def count_call_times(forest: Forest, in_time: Bools, selected: Bools, ignored: Ints) -> pa.Table:
+    """One row for each bucket of each site's histogram. Tables of different traces can be joined.
 
     A row without a caller counts the calls of an entry span by their own time: what is left when the waits
     for other traced services are taken out. `untraced_ns` is the part of it in CLIENT spans that have no
     child, such as queries. A row with a caller counts by the time that the caller waited and the entry span
-    did not run.
+    did not run. A call that the user did not select, or that holds one of the `ignored` spans, is only
+    counted for comparison.
     """
     parent, entry = forest.parent, forest.is_entry
     awaited = (parent >= 0) & ~forest.detached & ~forest.from_agent & ~forest.is_a(Kind.CONSUMER)
@@ -39,33 +38,37 @@ def count_call_times(forest: Forest, selection: Selection) -> pa.Table:
         forest.is_a(Kind.CLIENT)[client] | (~entry[client] & (children[client] == 1))
     )
     waiting = np.where(is_timed, client, callee)
-    own_ns = forest.duration - _time_within(forest, entry_above[client], waiting)
-    leaves = np.flatnonzero(forest.is_a(Kind.CLIENT) & (children == 0))
+    is_leaf = forest.is_a(Kind.CLIENT) & (children == 0)
+    leaves, streams = (np.flatnonzero(is_leaf & (forest.streams == streams)) for streams in (False, True))
+    waits = entry_above[np.concatenate([client, streams])], np.concatenate([waiting, streams])
+    own_ns = forest.duration - _time_within(forest, *waits)
     untraced_ns = np.minimum(sum_by(entry_above[leaves], forest.duration[leaves], forest.size), own_ns)
     # Durations alone, so that the two clocks need not agree.
     transit_ns = forest.duration[client] - sum_by(client, forest.duration[callee], forest.size)[client]
 
-    counted = entry & selection.times(forest.start, forest.end)
+    counted = entry & in_time & ~forest.long_by_design
     entries, hops = np.flatnonzero(counted), is_timed & counted[callee]
     span = np.concatenate([entries, callee[hops]])
     caller = np.concatenate([np.full(len(entries), -1), client[hops]])
     time_ns = np.concatenate([own_ns[entries], transit_ns[hops] // children[client[hops]]]).clip(0, _MAX_NS)
-    asked = selection.names(forest.service, forest.name)
-    keys = {key: forest.labels(key).at(span) for key in SERVICE_KEYS}
+    is_ignored = np.where(
+        caller < 0, flagged(forest.size, entry_above[ignored])[span], flagged(forest.size, ignored)[caller]
+    )
+    keys = {key: forest.labels(key).at(span) for key in SERVICE_COLUMNS}
     keys["span"] = forest.operation.at(span)
-    keys |= {f"caller_{key}": forest.labels(key).at(caller) for key in SERVICE_KEYS}
+    keys |= {f"caller_{key}": forest.labels(key).at(caller) for key in SERVICE_COLUMNS}
     return _summed(
         keys,
         bucket=(np.log2(time_ns + 1) * _BUCKETS_PER_DOUBLING).astype(np.int16),
-        selected=asked[span] | ((caller >= 0) & asked[entry_above[caller]]),
+        selected=(selected[span] | ((caller >= 0) & selected[entry_above[caller]])) & ~is_ignored,
         sums=(np.ones(len(span), np.int64), time_ns, np.where(caller < 0, untraced_ns[span], 0)),
     )
 
 
-def merge(tables: Iterable[pa.Table]) -> pa.Table:
-    table = joined(tables)
+def sum_call_times(table: pa.Table) -> pa.Table:
+    """With one row in place of those that differ only in their sums."""
     return _summed(
-        {key: Labels.of(table[key]) for key in SITE_KEYS},
+        {key: Labels.of(table[key]) for key in SITE_COLUMNS},
         bucket=to_numpy(table["bucket"]),
         selected=to_numpy(table["selected"]),
         sums=[to_numpy(table[name]) for name in _SUMS],

@@ -12,6 +12,7 @@ from otel_gap import conventions
 from otel_gap.analysis import gap_table
 from otel_gap.analysis.arrays import Bools, Ints, best_of_each, depths, group_rows, pick, with_ancestors
 from otel_gap.analysis.breakdown import GapLabels, time_by_label
+from otel_gap.analysis.call_times import count_call_times
 from otel_gap.analysis.causes import find_causes
 from otel_gap.analysis.cliffs import timeline_of
 from otel_gap.analysis.columns import Labels, joined, joint_key, to_numpy
@@ -54,6 +55,7 @@ class Part:
     times: pa.Table  # see `breakdown.time_by_label`
     savings: pa.Table  # without the gaps of `site`, a call of `endpoint` would be `saved_ns` shorter
     calls: pa.Table  # see `traits.count_calls`
+    call_times: pa.Table  # see `call_times.count_call_times`
     activity: pa.Table  # see `pauses.activity_of`
     timeline: pa.Table  # see `cliffs.timeline_of`
     reports: pa.Table  # the agent's `stall` and `deliver` spans
@@ -105,6 +107,7 @@ def analyze_partition(spans: pa.Table, selection: Selection, links: pa.Table | N
     selected = in_time & selection.names(forest.service, forest.name, forest.operation)
     entries = np.flatnonzero(forest.is_entry & in_time)
     endpoint = _endpoint_keys(forest, entries)
+    ignored_in = gaps.extent.owner[~kept[: len(gaps)]]
     is_report = forest.named(conventions.STALL_SPAN, conventions.DELIVER_SPAN, among=forest.from_agent)
     return Part(
         totals=Totals(
@@ -132,6 +135,7 @@ def analyze_partition(spans: pa.Table, selection: Selection, links: pa.Table | N
             forest, gaps, Labels.of(table["site"]), np.flatnonzero(hidden), depth, wanted, endpoint
         ),
         calls=count_calls(forest, in_time),
+        call_times=count_call_times(forest, in_time, selected, ignored_in[selected[ignored_in]]),
         activity=activity_of(forest),
         timeline=timeline_of(forest.trace[entries], forest.start[entries]),
         reports=forest.table.take(np.flatnonzero(is_report & in_time & selection.names(forest.service))),

@@ -23,6 +23,7 @@ def resolve_spans(spans: pa.Table) -> pa.Table:
     return pa.table(
         columns
         | {
+            "operation": forest.operation.to_arrow(),
             "start_ns": forest.start,
             "end_ns": pa.array(forest.end, mask=~forest.ended),
             "duration_ms": pa.array(forest.duration / NS_PER_MS, mask=~forest.ended),

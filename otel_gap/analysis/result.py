@@ -19,6 +19,7 @@ from otel_gap.analysis.partition import Part, Totals
 from otel_gap.analysis.pauses import Pause, earliest_first
 from otel_gap.analysis.selection import Selection
 from otel_gap.analysis.stages import Context, run_stages
+from otel_gap.analysis.suspects import Suspect, find_suspects
 from otel_gap.analysis.traits import Calls
 
 _UNMATCHED = "--ignore {} matches no gap"
@@ -38,6 +39,8 @@ class Result:
     finding_at: dict[str, int]  # the place in `findings` of each site's key
     entries: pa.Table  # see `Part.entries`
     endpoints: list[Endpoint]
+    call_times: list[pa.Table]  # see `Part.call_times`
+    suspects: list[Suspect]
     pauses: list[Pause]
     cliffs: list[Cliff]
     stalls: list[Stall]
@@ -82,6 +85,7 @@ def assemble(
     add_gains(findings, [(finding_at[site], gain) for site, gain in found["gains"]])
     stalls, deliveries = worst_first(found["stalls"], found["deliveries"])
     ignored: Counter[str | None] = sum(found["ignored"], Counter())
+    call_times, min_gap_ns = found["summed_call_times"], context.selection.min_gap_ns
     return Result(
         sources=list(sources),
         selection=context.selection,
@@ -95,6 +99,8 @@ def assemble(
         finding_at=finding_at,
         entries=entries,
         endpoints=most_hidden_first(found["endpoints"]),
+        call_times=call_times,
+        suspects=find_suspects(call_times, baseline.call_times if baseline else [], min_gap_ns),
         pauses=earliest_first(found["pauses"]),
         cliffs=steepest_first(found["cliffs"]),
         stalls=stalls,

@@ -1,5 +1,6 @@
 """Finds the links whose calls are slow: against a baseline, or else against the export's other services."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from otel_gap.analysis.arrays import NS_PER_MS, Bools, Floats, Ints, best_of_each, group_rows, sort_by
-from otel_gap.analysis.call_times import CALLER_KEYS, SERVICE_KEYS, SITE_KEYS
+from otel_gap.analysis.call_times import CALLER_COLUMNS, SITE_COLUMNS
 from otel_gap.analysis.columns import Labels, joined, to_numpy
+from otel_gap.analysis.forest import SERVICE_COLUMNS
 
-Service = tuple[str | None, ...]  # its values of `SERVICE_KEYS`
+Service = tuple[str | None, ...]  # its values of `SERVICE_COLUMNS`
 
 
 class _Level(NamedTuple):
@@ -51,19 +53,19 @@ class Link:
 class _Histograms:
     """The export's rows and the baseline's, with their sites and links numbered alike."""
 
-    def __init__(self, times: pa.Table, baseline: pa.Table) -> None:
-        table = joined([times, baseline])
-        self.keys = {key: Labels.of(table[key]) for key in SITE_KEYS}
+    def __init__(self, times: Sequence[pa.Table], baseline: Sequence[pa.Table]) -> None:
+        table = joined([*times, *baseline])
+        self.keys = {key: Labels.of(table[key]) for key in SITE_COLUMNS}
         self.site, self.row_of_site = group_rows(*(labels.codes for labels in self.keys.values()))
-        ends = (self.keys[key].codes[self.row_of_site] for key in (*SERVICE_KEYS, *CALLER_KEYS))
+        ends = (self.keys[key].codes[self.row_of_site] for key in (*SERVICE_COLUMNS, *CALLER_COLUMNS))
         self.link_of_site, _ = group_rows(*ends)
-        self.is_own: Bools = self.keys[CALLER_KEYS[0]].codes[self.row_of_site] < 0
+        self.is_own: Bools = self.keys[CALLER_COLUMNS[0]].codes[self.row_of_site] < 0
         self.count: Ints = to_numpy(table["count"])
         self.ms: Floats = to_numpy(table["total_ns"]) / self.count / NS_PER_MS
         self.untraced_ms: Floats = to_numpy(table["untraced_ns"]) / self.count / NS_PER_MS
         self.selected: Bools = to_numpy(table["selected"])
-        self.now: Bools = np.arange(len(table)) < len(times)
-        self.has_baseline = bool(len(baseline))
+        self.now: Bools = np.arange(len(table)) < sum(map(len, times))
+        self.has_baseline = any(map(len, baseline))
         self.calls, self.calls_before = self.total(self.now), self.total(~self.now)
 
     def total(self, rows: Bools, of_each_call: Floats | int = 1) -> Floats:
@@ -98,11 +100,13 @@ class _Judged(NamedTuple):
     excess_ms: Floats
 
 
-def find_links(times: pa.Table, baseline: pa.Table | None, min_gap_ms: float) -> tuple[list[Link], float]:
+def find_links(
+    times: Sequence[pa.Table], baseline: Sequence[pa.Table], min_gap_ms: float
+) -> tuple[list[Link], float]:
     """Every link of the export, and how many times slower the typical service is than in the baseline."""
-    if not len(times):
+    if not any(map(len, times)):
         return [], 1.0
-    rows = _Histograms(times, times.slice(0, 0) if baseline is None else baseline)
+    rows = _Histograms(times, baseline)
     median, median_before = rows.quantile(rows.now, 0.5), rows.quantile(~rows.now, 0.5)
     slowdown = _slowdown(rows, median, median_before)
     known, present = rows.calls_before > 0, rows.calls > 0
@@ -192,8 +196,8 @@ def _links(rows: _Histograms, judged: _Judged, usual: Floats) -> list[Link]:
     )
     return [
         Link(
-            service=rows.service(site, SERVICE_KEYS),
-            caller=None if rows.is_own[site] else rows.service(site, CALLER_KEYS),
+            service=rows.service(site, SERVICE_COLUMNS),
+            caller=None if rows.is_own[site] else rows.service(site, CALLER_COLUMNS),
             calls=int(calls[site]),
             slow_calls=int(slow_calls[site]),
             slow_share=float(max(slow_calls[site] - expected[site], 0) / calls[site]),

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from otel_gap.analysis.agent_reports import read_reports
+from otel_gap.analysis.call_times import sum_call_times
 from otel_gap.analysis.cliffs import find_cliffs, outline
 from otel_gap.analysis.columns import Labels, joined, to_numpy
 from otel_gap.analysis.endpoints import Operations, measure_endpoints, measure_gains
@@ -65,6 +66,10 @@ def _sum_calls(context: Context, calls: pa.Table) -> Output:
     return {"calls": [sum_calls(calls, context.found["gap_operations"])]}
 
 
+def _sum_call_times(context: Context, call_times: pa.Table) -> Output:
+    return {"summed_call_times": [sum_call_times(call_times)]}
+
+
 def _read_reports(context: Context, reports: pa.Table) -> Output:
     stalls, deliveries = read_reports(reports)
     return {"stalls": stalls, "deliveries": deliveries}
@@ -109,6 +114,7 @@ STAGES = (
     Stage(_read_reports, ("reports",), key="service", round=1),
     Stage(_outline, ("timeline",), key="hour", round=1),
     Stage(_make_findings, ("judged_gaps",), key="site", round=2),
+    Stage(_sum_call_times, ("call_times",), key="service", round=2),
     Stage(_measure_endpoints, ("entries", "times", "savings"), key="endpoint", round=2),
 )
 

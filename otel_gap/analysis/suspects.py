@@ -27,8 +27,8 @@ class Suspect:
     why: str
 
 
-def find_suspects(times: pa.Table, baseline: pa.Table | None, min_gap_ns: int) -> list[Suspect]:
-    """The likeliest first, from the `count_call_times` of an export and of its baseline.
+def find_suspects(times: Sequence[pa.Table], baseline: Sequence[pa.Table], min_gap_ns: int) -> list[Suspect]:
+    """The likeliest first, from the `count_call_times` of an export and of its baseline, if any.
 
     Slow time within a service is that service's. Slow time between two services may be the fault of either.
     The service that would explain the most takes what it fits, and the next is chosen from what is left.
@@ -122,7 +122,9 @@ def _sentence(service: Service, links: Sequence[Link]) -> str:
     worst = links[0]
     counts = f"{sum(link.slow_calls for link in links):,} of {sum(link.calls for link in links):,}"
     if not worst.caller:
-        where = "waiting for callees that send no spans" if worst.untraced_share > 0.5 else "in its own code"
+        where = (
+            "waiting for callees that send no spans" if worst.untraced_share > 0.5 else "within the service"
+        )
         what, peers = f"{counts} calls were slow {where}", "the typical service"
     elif worst.service == service:
         callers = _named([link.caller[0] for link in links if link.caller])

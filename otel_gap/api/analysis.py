@@ -15,6 +15,7 @@ from otel_gap.analysis.findings import Finding
 from otel_gap.analysis.pauses import Pause
 from otel_gap.analysis.resolved import resolve_spans
 from otel_gap.analysis.result import Result
+from otel_gap.analysis.suspects import Suspect
 from otel_gap.api.traces import find_trace, worst_trace
 from otel_gap.errors import InputError
 from otel_gap.report.links import check_trace_url
@@ -75,6 +76,11 @@ class Analysis:
         return _record_frame(Endpoint, self._result.endpoints)
 
     @cached_property
+    def suspects(self) -> "pd.DataFrame":
+        """The services to look at first, the likeliest first. `why` gives the evidence."""
+        return _record_frame(Suspect, self._result.suspects)
+
+    @cached_property
     def pauses(self) -> "pd.DataFrame":
         return _record_frame(Pause, self._result.pauses)
 
@@ -116,6 +122,18 @@ class Analysis:
         from otel_gap.report.charts import findings_chart
 
         return findings_chart(self._result)
+
+    def plot_breakdown(self, endpoint: int | None = None) -> "Chart":
+        """Where a call's time goes, slow beside typical, for a row of `endpoints`; by default the first."""
+        from otel_gap.report.charts import breakdown_chart
+
+        return breakdown_chart(self._result, endpoint)
+
+    def plot_suspects(self) -> "Chart":
+        """The excess time of each row of `suspects`."""
+        from otel_gap.report.charts import suspects_chart
+
+        return suspects_chart(self._result)
 
     def plot_trace(self, trace_id: str | None = None) -> "Chart":
         """A trace's waterfall; by default, that with the longest gap."""

@@ -32,6 +32,7 @@ def command(
 ) -> None:
     """Draw one trace's waterfall, with a row for each gap."""
     from otel_gap.api import analyze
+    from otel_gap.report.waterfall.context import context_of
     from otel_gap.report.waterfall.text import render_waterfall
     from otel_gap.sources.reader import is_url
 
@@ -55,4 +56,6 @@ def command(
             progress=progress,
         )
     warn(analysis.warnings)
-    write_result(render_waterfall(analysis._trace(trace), folded=not every_span))
+    shown = analysis._trace(trace)
+    context = list(context_of(shown, analysis._result))
+    write_result(render_waterfall(shown, folded=not every_span, context=context))

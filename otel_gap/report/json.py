@@ -24,6 +24,7 @@ def render_json(result: Result) -> str:
         "cliffs": result.cliffs,
         "pauses": result.pauses,
         "deliveries": result.deliveries,
+        "suspects": result.suspects,
         "endpoints": result.endpoints,
         "findings": result.findings,
     }

@@ -72,18 +72,38 @@ def answer(result: Result) -> str:
         service = wording.service_name(cliff)
         return f'"{cliff.span}" of {service} all but stopped, though its latency did not show it.'
     if result.baseline:
-        if grown := next(
-            (
-                finding
-                for finding in result.findings
-                if finding.change in (NEW, WORSE) and not finding.by_design
-            ),
-            None,
-        ):
+        if slower := _slower_elsewhere(result):
+            return slower
+        if grown := _grown(result):
             return f"{str(grown.change).capitalize()} since the baseline: {_spent(grown)}."
-        return "No gap is new or worse since the baseline."
+        return "No gap is new or worse since the baseline, and no service stands out as slower."
     unplanned = [finding for finding in result.findings if not finding.by_design]
     return f"{_spent(unplanned[0])}." if unplanned else wording.headline(result)
+
+
+def instead_of_gaps(result: Result) -> str:
+    """For a result with no gap: where the time did go, and what would show more. Otherwise empty."""
+    if not result.span_count or any(finding.count for finding in result.findings):
+        return ""
+    if (endpoint := wording.main_endpoint(result)) and (spent := wording.time_spent(endpoint)):
+        return f'The time of "{endpoint.span}" is {spent}. {wording.lower_minimum(result)}'
+    return wording.lower_minimum(result)
+
+
+def _slower_elsewhere(result: Result) -> str | None:
+    """The first suspect, unless the first finding is in that service and so says more."""
+    if not result.suspects:
+        return None
+    name, grown = wording.service_name(result.suspects[0]), _grown(result)
+    if grown and wording.service_name(grown) == name:
+        return None
+    return f"Slower since the baseline: look first at {name}."
+
+
+def _grown(result: Result) -> Finding | None:
+    return next(
+        (each for each in result.findings if each.change in (NEW, WORSE) and not each.by_design), None
+    )
 
 
 def _spent(finding: Finding) -> str:

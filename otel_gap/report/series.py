@@ -11,12 +11,16 @@ from numpy.typing import NDArray
 from otel_gap.analysis.arrays import NS_PER_MS, Floats, members
 from otel_gap.analysis.cliffs import Cliff
 from otel_gap.analysis.columns import Labels, to_numpy
+from otel_gap.analysis.endpoints import Endpoint
 from otel_gap.analysis.findings import Finding
 from otel_gap.analysis.result import Result
+from otel_gap.durations import format_ms
+from otel_gap.report.wording import counted, slow_against_typical
 
 _LENGTH_BINS = 24
 _TIME_BINS = 60
-_MOST_CHANGES = 6
+_MAX_CHANGES = 6
+_MAX_LABELS = 8
 _WIDE = 20  # the ratio of longest to shortest from which bins grow in step with length
 _STRAYS = 0.001  # the share of calls, at either end, that a wrong clock may have put far away
 _NS_PER_MINUTE = 60 * 10**9
@@ -29,6 +33,38 @@ class Series:
     logarithmic: bool = False
 
 
+@dataclass(frozen=True)
+class Breakdown:
+    """Where a call's time goes, for one group of an endpoint's calls or for two side by side."""
+
+    groups: list[str]  # their titles
+    rows: list[tuple[str, list[float]]]  # a label, and its mean milliseconds in a call of each group
+
+
+def breakdown(endpoint: Endpoint) -> Breakdown:
+    """Typical calls beside slow ones, the largest part first; all calls if none stands out as slow."""
+    if endpoint.typical and endpoint.slow and slow_against_typical(endpoint):
+        sides = {"typical": endpoint.typical, "slow": endpoint.slow}
+        groups = {
+            _group_title(f"{kind} call", side.calls, side.mean_ms): side.breakdown
+            for kind, side in sides.items()
+        }
+    else:
+        each_call = {label: ms / endpoint.calls for label, ms in endpoint.breakdown.items()}
+        groups = {_group_title("call", endpoint.calls, endpoint.total_ms / endpoint.calls): each_call}
+    labels = dict.fromkeys(label for group in groups.values() for label in group)
+    rows = [(label, [group.get(label, 0.0) for group in groups.values()]) for label in labels]
+    rows.sort(key=lambda row: -max(row[1]))
+    if len(rows) > _MAX_LABELS:
+        rest = rows[_MAX_LABELS - 1 :]
+        rows[_MAX_LABELS - 1 :] = [(f"{len(rest):,} others", np.sum([ms for _, ms in rest], axis=0).tolist())]
+    return Breakdown(list(groups), rows)
+
+
+def _group_title(kind: str, calls: int, mean_ms: float) -> str:
+    return f"{counted(calls, kind)}, {format_ms(mean_ms)}{' on average' * (calls > 1)}"
+
+
 def gaps_of(result: Result, finding: int) -> pa.Table:
     return result.gaps.filter(pc.equal(result.gaps["finding"], finding))
 
@@ -36,7 +72,7 @@ def gaps_of(result: Result, finding: int) -> pa.Table:
 def largest_changes(result: Result) -> list[tuple[int, Finding]]:
     """The findings that moved most since the baseline, either way, with their numbers."""
     moved = sorted(enumerate(result.findings), key=lambda ranked: -abs(ranked[1].growth_ms or 0))
-    return sorted(moved[:_MOST_CHANGES], key=lambda ranked: ranked[0])
+    return sorted(moved[:_MAX_CHANGES], key=lambda ranked: ranked[0])
 
 
 def distribution(gaps: pa.Table) -> Series:
@@ -71,8 +107,10 @@ def around_cliff(result: Result, cliff: Cliff) -> tuple[Series, Series]:
     """Calls a minute, and their median milliseconds."""
     entries = result.entries
     every_start = to_numpy(entries["start_ns"])
-    own = Labels.of(entries["service"]).where(cliff.service.__eq__)
-    own &= Labels.of(entries["span"]).where(cliff.span.__eq__)
+    own = np.ones(len(entries), dtype=bool)
+    for key in ("service", "namespace", "environment", "span"):
+        labels, wanted = Labels.of(entries[key]), getattr(cliff, key)
+        own &= labels.codes < 0 if wanted is None else labels.where(wanted.__eq__)
     starts, lengths = every_start[own], to_numpy(entries["duration_ns"])[own] / NS_PER_MS
     last = int(every_start.max())
     ended = cliff.end_ns or last

@@ -16,6 +16,7 @@ DEFAULT_TOP = 10
 _WIDTH = 100
 _WAITS = "it waits for messages, so its length is no delay"
 _MAX_CHARACTERS = 1000
+_MAX_SUSPECTS = 3
 
 
 def render_text(result: Result, top: int = DEFAULT_TOP) -> str:
@@ -23,6 +24,7 @@ def render_text(result: Result, top: int = DEFAULT_TOP) -> str:
     gone = [finding for finding in reversed(result.findings) if finding.change == GONE]
     blocks = [
         [*_wrap(wording.headline(result)), *_wrap(f"Looked at {wording.looked_at(result)}.")],
+        _suspects(result, top),
         _most_time(result, present),
         *(_stall(result, number) for number in range(min(len(result.stalls), top))),
         _more(len(result.stalls) - top, "stall"),
@@ -65,9 +67,17 @@ def _fields(fields: Iterable[tuple[str, str | None]]) -> Iterator[str]:
             yield from _wrap(text, f"   {label:<11}")
 
 
+def _suspects(result: Result, top: int) -> Iterator[str]:
+    suspects = wording.shown_suspects(result)
+    for number, suspect in enumerate(suspects[: min(top, _MAX_SUSPECTS)]):
+        yield from _wrap(wording.suspect_sentence(suspect), "Then: " if number else "Look first at ", "   ")
+    if result.baseline and not suspects:
+        yield "No service's calls stand out as slower than in the baseline."
+
+
 def _most_time(result: Result, findings: Sequence[Finding]) -> Iterator[str]:
     """All of the largest endpoint's time, since the gaps can be a small part of what is slow."""
-    endpoint = max(result.endpoints, key=lambda each: (not each.long_by_design, each.total_ms), default=None)
+    endpoint = wording.main_endpoint(result)
     in_queue = sum(finding.total_ms for finding in findings[:1] if finding.position in OUTSIDE_SPAN)
     if endpoint and endpoint.total_ms > in_queue and (spent := wording.time_spent(endpoint)):
         calls = f"{wording.counted(endpoint.calls, 'call')}, {format_ms(endpoint.total_ms)}"

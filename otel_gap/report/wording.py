@@ -10,6 +10,7 @@ from otel_gap.analysis.endpoints import Endpoint
 from otel_gap.analysis.findings import Finding
 from otel_gap.analysis.pauses import Pause
 from otel_gap.analysis.result import Result
+from otel_gap.analysis.suspects import Suspect
 from otel_gap.conventions import OUTSIDE_SPAN, Basis, Cause, Position
 from otel_gap.durations import format_ms, format_time
 
@@ -97,6 +98,21 @@ def lower_minimum(result: Result) -> str:
         "No lower --min-gap would show more: the time is in spans that have no children, and only spans "
         "inside those can say what they did."
     )
+
+
+def shown_suspects(result: Result) -> list[Suspect]:
+    """Empty where there is neither a baseline nor a second service, since the answer would be no news."""
+    services = {*map(service_name, result.suspects), *map(service_name, result.endpoints)}
+    return result.suspects if result.baseline or len(services) > 1 else []
+
+
+def suspect_sentence(suspect: Suspect) -> str:
+    return f"{service_name(suspect)}, {format_ms(suspect.excess_ms)} over the usual. {suspect.why}"
+
+
+def main_endpoint(result: Result) -> Endpoint | None:
+    """The one with the most time."""
+    return max(result.endpoints, key=lambda each: (not each.long_by_design, each.total_ms), default=None)
 
 
 def time_spent(endpoint: Endpoint) -> str | None:

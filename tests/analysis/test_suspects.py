@@ -1,14 +1,17 @@
-"""Which service is named first, on made-up traffic whose fault is known."""
+"""Which service is named first, on traffic whose fault is known."""
 
+import json
 import random
 
 import pytest
 
-from otel_gap.analysis.call_times import count_call_times, merge
-from otel_gap.analysis.forest import Forest
+import otel_gap
+from benchmarks.faults import Fault, Shop
+from otel_gap.analysis.partition import analyze_partition
+from otel_gap.analysis.result import summarize
 from otel_gap.analysis.selection import Selection
-from otel_gap.analysis.suspects import find_suspects
-from tests.analysis.builders import client, server, span, table, trace
+from tests.analysis.builders import client, result_of, server, span, table, trace
+from tests.support import corpus
 
 CALLS = {"front": ["orders", "search"], "orders": ["stock", "prices"], "search": ["stock"]}
 
@@ -32,12 +35,8 @@ def export(own=None, way=None, *, count=60, load=1, seed=0, **columns):
     return [trace(call("front", 0, number), at=number * 10_000) for number in range(count)]
 
 
-def times(traces, **selection):
-    return count_call_times(Forest(table(*traces)), Selection(**selection))
-
-
 def suspects(traces, baseline=None, **selection):
-    return find_suspects(times(traces, **selection), baseline and times(baseline), Selection().min_gap_ns)
+    return result_of(*traces, baseline=baseline and result_of(*baseline), **selection).suspects
 
 
 def names(*exports, **selection):
@@ -54,7 +53,7 @@ def test_slow_code_is_its_services_and_not_its_callers(slow, baseline):
     (suspect,) = suspects(export(own=lambda service, _: 40 * (service == slow)), baseline)
     calls = 120 if slow == "stock" else 60
     assert (suspect.service, suspect.excess_ms) == (slow, pytest.approx(40 * calls, rel=0.05))
-    assert suspect.why.startswith(f"{calls} of {calls} calls were slow in its own code: 4")
+    assert suspect.why.startswith(f"{calls} of {calls} calls were slow within the service: 4")
     assert ("in the baseline" in suspect.why) == bool(baseline)
 
 
@@ -140,10 +139,48 @@ def test_only_the_chosen_services_time_is_ranked():
     assert names(both, HEALTHY, services=["search"]) == ["search"]
 
 
-def test_parts_of_an_export_add_up_to_the_whole():
-    parts = [times(HEALTHY[:7]), times([]), times(HEALTHY[7:])]
-    assert merge(parts).to_pylist() == times(HEALTHY).to_pylist()
+def test_what_is_ignored_or_long_by_design_makes_no_suspect():
+    slow = export(own=lambda service, _: 400 * (service == "prices"))
+    assert names(slow, ignore=["GET /prices"]) == []
+    streams = [trace(server("flags.Service/EventStream", 0, 600_000, service="flags")) for _ in range(9)]
+    assert names(slow + streams, HEALTHY) == names(slow + streams) == ["prices"]
+
+
+def test_parts_of_an_export_give_the_wholes_answer():
+    slow = export(own=lambda service, _: 40 * (service == "stock"))
+    parts = [analyze_partition(table(*part), Selection()) for part in (slow[:7], [], slow[7:])]
+    assert summarize(parts, Selection()).suspects == suspects(slow) != []
 
 
 def test_an_export_without_spans_has_no_suspect():
     assert names([]) == names([], HEALTHY) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "service"),
+    [
+        ("boutique-cpu-frontend.csv.gz", "frontend"),
+        ("boutique-delay-currencyservice.csv.gz", "currencyservice"),
+        ("trainticket-cpu-basic-service.csv.gz", "ts-basic-service"),
+        ("trainticket-delay-basic-service.csv", "ts-basic-service"),
+        ("trainticket-delay-route-service.csv", "ts-route-service"),
+    ],
+)
+def test_the_nezha_authors_faults_are_named_first(name, service):
+    (baseline,) = corpus("table").glob(f"nezha-{name.split('-')[0]}-baseline.*")
+    analysis = otel_gap.analyze(corpus(f"table/nezha-{name}"), baseline=baseline)
+    assert analysis.suspects.service[0] == service
+    assert f"Look first at {service}, " in str(analysis)
+
+
+@pytest.mark.slow
+def test_faults_in_real_services_are_named_in_the_json(tmp_path):
+    """A sample of `benchmarks/suspects.py`, with faults that stand far above a busy machine's noise."""
+    faults = [Fault("pricing", "cpu", 120), Fault("reviews", "network", 400), Fault("catalog", "lock", 700)]
+    with Shop() as shop:
+        healthy = shop.record(tmp_path / "healthy.pb", count=16)
+        exports = [shop.record(tmp_path / f"{fault.kind}.pb", fault, 16) for fault in faults]
+    reports = [otel_gap.analyze(each, baseline=healthy).report("json") for each in exports]
+    firsts = [json.loads(report)["suspects"][0] for report in reports]
+    assert [first["service"] for first in firsts] == [fault.service for fault in faults]
+    assert all(first["excess_ms"] > 0 and "in the baseline" in first["why"] for first in firsts)

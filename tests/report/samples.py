@@ -1,6 +1,8 @@
 """Exports that the tests of several views share."""
 
 import json
+import re
+from html import unescape
 
 from otel_gap import Analysis, conventions
 from otel_gap.sources.spool import Spool
@@ -80,3 +82,13 @@ def hostile():
         waiting_request(500, name=HOSTILE, send_columns={"topic": HOSTILE}),
         stall([dict.fromkeys([*CHAIN[0], "at", "text"], HOSTILE)], HOSTILE, HOSTILE, instance=HOSTILE),
     ]
+
+
+def values(chart, *fields):
+    """The distinct rows, of any layer, that have these fields."""
+    rows = (row for dataset in chart.to_dict()["datasets"].values() for row in dataset)
+    return {tuple(row[field] for field in fields) for row in rows if set(fields) <= set(row)}
+
+
+def words_of(page):
+    return " ".join(unescape(re.sub(r"<(script|style).*?</\1>|<[^>]*>", " ", page, flags=re.S)).split())

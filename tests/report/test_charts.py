@@ -3,15 +3,10 @@ import pytest
 from otel_gap import InputError
 from otel_gap.report.charts import canvas
 from tests.analysis.builders import evidence, server, span, trace, waiting_request
-from tests.report.samples import analysis_of, hostile, shop
+from tests.report.samples import analysis_of, hostile, shop, values
 
 PLOTS = ["plot_findings", "plot_trace", "plot_latency", "plot_gc", "plot_kafka_phases", "plot_baseline"]
-
-
-def values(chart, *fields):
-    """The distinct rows, of any layer, that have these fields."""
-    rows = (row for dataset in chart.to_dict()["datasets"].values() for row in dataset)
-    return {tuple(row[field] for field in fields) for row in rows if set(fields) <= set(row)}
+PLOTS += ["plot_breakdown", "plot_suspects"]
 
 
 def test_findings_are_ranked_bars():

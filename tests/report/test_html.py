@@ -13,16 +13,12 @@ from otel_gap.report.html import render_report
 from otel_gap.report.html.chain import lay_out
 from otel_gap.report.links import check_trace_url, trace_link
 from tests.analysis.builders import server, span, trace, waiting_request
-from tests.report.samples import CHAIN, STOCK, analysis_of, cliff, shop, stall
+from tests.report.samples import CHAIN, STOCK, analysis_of, cliff, shop, stall, words_of
 
 
 def page_of(*traces, **options):
     analysis = analysis_of(*traces, **options)
     return render_report(analysis._result, analysis._traces)
-
-
-def words_of(page):
-    return " ".join(unescape(re.sub(r"<(script|style).*?</\1>|<[^>]*>", " ", page, flags=re.S)).split())
 
 
 def answer_of(page):

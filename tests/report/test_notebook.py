@@ -10,7 +10,7 @@ from tests.report.samples import STOCK
 from tests.support import ROOT
 
 FOLDER = ROOT / "notebooks"
-CHARTS = 6
+CHARTS = 8
 
 
 def stored():

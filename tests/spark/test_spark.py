@@ -38,7 +38,7 @@ def gaps_as_local(analysis):
 
 def assert_same(distributed, local):
     pd.testing.assert_frame_equal(gaps_as_local(distributed), local.gaps, check_exact=True)
-    for name in ("findings", "endpoints", "pauses", "cliffs", "stalls"):
+    for name in ("findings", "endpoints", "suspects", "pauses", "cliffs", "stalls"):
         pd.testing.assert_frame_equal(getattr(distributed, name), getattr(local, name), rtol=1e-12, obj=name)
 
 

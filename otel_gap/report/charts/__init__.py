@@ -8,14 +8,17 @@ from otel_gap.report.charts.findings import (
     latency_chart,
     phases_chart,
 )
+from otel_gap.report.charts.services import breakdown_chart, suspects_chart
 from otel_gap.report.charts.waterfall import waterfall_chart
 
 __all__ = [
     "Chart",
     "baseline_chart",
+    "breakdown_chart",
     "findings_chart",
     "gc_chart",
     "latency_chart",
     "phases_chart",
+    "suspects_chart",
     "waterfall_chart",
 ]

@@ -3,17 +3,20 @@
 import base64
 import io
 import struct
+import textwrap
 from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
 import altair as alt
 
+from otel_gap.durations import format_ms
 from otel_gap.report.plain_words import shortened
 
 GAP_COLOR, SPAN_COLOR, QUIET_COLOR = "#c2700c", "#42699b", "#596474"
 WIDTH = 420
 _ROW_HEIGHT = 22
+_SUBTITLE_WIDTH = 110  # letters
 _SHARPNESS = 1.5  # pixels to a point
 _PNG_WIDTH = struct.Struct(">16xI")
 
@@ -56,9 +59,11 @@ def row_labels(labels: Sequence[str]) -> alt.Chart:
 
 def finished(title: str, subtitle: str, *layers: alt.Chart, height: int | None = None) -> Chart:
     """Without a height, the chart is as tall as its rows."""
+    subtitle_text = label(subtitle, 400)
+    lines = textwrap.wrap(subtitle_text, _SUBTITLE_WIDTH)
     return Chart(
         layer=list(layers),
-        title=alt.Title(label(title, 100), subtitle=label(subtitle, 140)),
+        title=alt.Title(label(title, 100), subtitle=lines if len(lines) > 1 else subtitle_text),
         description=label(title, 100),
         width=WIDTH,
         height=height or alt.Step(_ROW_HEIGHT),
@@ -73,3 +78,24 @@ def finished(title: str, subtitle: str, *layers: alt.Chart, height: int | None =
 
 def note(title: str, reason: str) -> Chart:
     return finished(title, reason, data([]).mark_text(), height=1)
+
+
+def bars_chart(title: str, subtitle: str, bars: Sequence[tuple[str, float, str, bool]]) -> Chart:
+    """From each bar's label, milliseconds and remark, and whether it is only there for comparison."""
+    rows = [
+        {
+            "row": row,
+            "ms": ms,
+            "text": f"{format_ms(ms) if ms else 'none'}{remark}",
+            "color": SPAN_COLOR if muted else GAP_COLOR,
+        }
+        for row, (_, ms, remark, muted) in enumerate(bars)
+    ]
+    lengths = by_row(rows).encode(x=alt.X("ms:Q", axis=None, scale=alt.Scale(nice=False, range=[0, 280])))
+    return finished(
+        title,
+        subtitle,
+        lengths.mark_bar(size=14).encode(color=alt.Color("color:N", scale=None)),
+        lengths.mark_text(align="left", dx=6).encode(text="text:N"),
+        row_labels([name for name, *_ in bars]),
+    )

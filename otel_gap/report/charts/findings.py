@@ -1,7 +1,6 @@
 """The charts that answer one question each about an export's findings."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 import altair as alt
 import numpy as np
@@ -9,14 +8,14 @@ import numpy as np
 from otel_gap.analysis.columns import to_numpy
 from otel_gap.analysis.findings import Finding
 from otel_gap.analysis.result import Result
-from otel_gap.conventions import Cause, Phase, Position
-from otel_gap.durations import format_ms
+from otel_gap.conventions import OUTSIDE_SPAN, Cause, Phase, Position
 from otel_gap.errors import InputError
 from otel_gap.report import plain_words, series, wording
 from otel_gap.report.charts.canvas import (
     GAP_COLOR,
     SPAN_COLOR,
     Chart,
+    bars_chart,
     by_row,
     data,
     finished,
@@ -25,20 +24,20 @@ from otel_gap.report.charts.canvas import (
     row_labels,
 )
 
-_MOST_FINDINGS = 10
-_MOST_POINTS = 500
+_MAX_FINDINGS = 10
+_MAX_POINTS = 500
 _GC_VERDICTS = ("GC, timed", "process paused", "not GC", "no evidence")
 
 
 def findings_chart(result: Result) -> Chart:
     title = "Hidden time by finding"
     if not (shown := _first_findings(result)):
-        return note(title, wording.headline(result))
+        return note(title, f"{wording.headline(result)} {plain_words.instead_of_gaps(result)}")
     bars = [
         (_site(number, finding), finding.total_ms, f" in {wording.counted(finding.count, 'gap')}", False)
         for number, finding in shown
     ]
-    return _bars(title, wording.headline(result), bars)
+    return bars_chart(title, wording.headline(result), bars)
 
 
 def latency_chart(result: Result, number: int | None) -> Chart:
@@ -53,7 +52,7 @@ def latency_chart(result: Result, number: int | None) -> Chart:
     if number is None or not (sentence := wording.reported_against_true(result.findings[number])):
         return note(title, "This needs a gap that belongs to the span before it, such as a Kafka wait.")
     gaps = series.gaps_of(result, number)
-    sample = gaps.take(np.linspace(0, len(gaps) - 1, min(len(gaps), _MOST_POINTS)).astype(int))
+    sample = gaps.take(np.linspace(0, len(gaps) - 1, min(len(gaps), _MAX_POINTS)).astype(int))
     points = [
         {"time": gap["start_ns"] // 10**6, "ms": max(gap[column], 0.01), "latency": name}
         for gap in sample.select(["start_ns", "reported_ms", "true_ms"]).to_pylist()
@@ -76,7 +75,7 @@ def latency_chart(result: Result, number: int | None) -> Chart:
 
 def gc_chart(result: Result) -> Chart:
     title = "Was it garbage collection?"
-    shown = [(n, finding) for n, finding in _first_findings(result) if finding.position != Position.HANDOFF]
+    shown = [(n, finding) for n, finding in _first_findings(result) if finding.position not in OUTSIDE_SPAN]
     if not shown:
         return note(title, "No gap lies inside a process.")
     cells = [
@@ -125,7 +124,7 @@ def phases_chart(result: Result) -> Chart:
         (f"{phase}: {plain_words.PHASES[phase]}", ms, f" ({ms / whole:.0%})" if ms else "", False)
         for phase, ms in totals.items()
     ]
-    return _bars(title, "All Kafka waits, by the phases that a record passes through.", bars)
+    return bars_chart(title, "All Kafka waits, by the phases that a record passes through.", bars)
 
 
 def baseline_chart(result: Result) -> Chart:
@@ -133,17 +132,17 @@ def baseline_chart(result: Result) -> Chart:
     if not result.baseline:
         return note(title, "Give analyze() an earlier export as its baseline.")
     if not result.findings:
-        return note(title, "Neither export has a gap.")
+        return note(title, "Neither export has a gap. plot_suspects() compares their calls' whole time.")
     bars = []
     for number, finding in series.largest_changes(result):
         bars.append((_site(number, finding), finding.expected_ms or 0, " in the baseline", True))
         bars.append(("", finding.total_ms, f" now: {finding.change}", False))
-    return _bars(title, "The largest changes, with the baseline scaled to this export's traffic.", bars)
+    return bars_chart(title, "The largest changes, with the baseline scaled to this export's traffic.", bars)
 
 
 def _first_findings(result: Result) -> list[tuple[int, Finding]]:
     return [(number, finding) for number, finding in enumerate(result.findings) if finding.count][
-        :_MOST_FINDINGS
+        :_MAX_FINDINGS
     ]
 
 
@@ -153,25 +152,9 @@ def _site(number: int, finding: Finding) -> str:
     if finding.peer:
         side = "before" if finding.position in (Position.LEADING, Position.HANDOFF) else "after"
         beside = f" {side} {label(finding.peer, 28)}"
-    return f"[{number}] {finding.cause} in {label(finding.span, 26)} ({label(finding.service, 22)}){beside}"
-
-
-def _bars(title: str, subtitle: str, bars: Sequence[tuple[str, float, str, bool]]) -> Chart:
-    """From each bar's label, milliseconds and remark, and whether it is only there for comparison."""
-    rows = [
-        {
-            "row": row,
-            "ms": ms,
-            "text": f"{format_ms(ms) if ms else 'none'}{remark}",
-            "color": SPAN_COLOR if muted else GAP_COLOR,
-        }
-        for row, (_, ms, remark, muted) in enumerate(bars)
-    ]
-    lengths = by_row(rows).encode(x=alt.X("ms:Q", axis=None, scale=alt.Scale(nice=False, range=[0, 280])))
-    return finished(
-        title,
-        subtitle,
-        lengths.mark_bar(size=14).encode(color=alt.Color("color:N", scale=None)),
-        lengths.mark_text(align="left", dx=6).encode(text="text:N"),
-        row_labels([name for name, *_ in bars]),
-    )
+    elif finding.position in (Position.SCATTERED, Position.QUEUED):
+        beside = f", {finding.position}"
+    elif finding.within:
+        beside = f" inside {label(finding.within, 22)}"
+    cause, service = label(wording.cause_name(finding), 30), label(wording.service_name(finding), 30)
+    return f"[{number}] {cause} in {label(finding.span, 26)} of {service}{beside}"

@@ -7,14 +7,14 @@ from otel_gap.report.charts.canvas import GAP_COLOR, SPAN_COLOR, WIDTH, Chart, b
 from otel_gap.report.waterfall.folding import Row, fold
 from otel_gap.report.waterfall.tree import Trace
 
-_MOST_ROWS = 40
+_MAX_ROWS = 40
 _DEEPEST_INDENT = 12
 _LETTER_WIDTH, _DURATION_WIDTH = 6.4, 64
 _THINNEST = 2 / WIDTH  # of the trace, so that the shortest span still shows
 
 
 def waterfall_chart(trace: Trace) -> Chart:
-    rows = fold(trace, _MOST_ROWS)
+    rows = fold(trace, _MAX_ROWS)
     texts = [{"row": n, "name": _name(row), "length": format_ms(row.duration)} for n, row in enumerate(rows)]
     names_width = max(len(_name(row)) for row in rows) * _LETTER_WIDTH + _DURATION_WIDTH
 
@@ -31,7 +31,7 @@ def waterfall_chart(trace: Trace) -> Chart:
 
     return finished(
         f"Trace {trace.id}",
-        f"{trace.summary()}. Thick bars are on the critical path.",
+        f"{trace.summary()}. Thick bars are on the critical path. {trace.busiest() or ''}",
         bars("bars", gaps=False, color=SPAN_COLOR, size=3),
         bars("critical", gaps=False, color=SPAN_COLOR, size=12),
         bars("bars", gaps=True, color=GAP_COLOR, size=3),
@@ -44,7 +44,7 @@ def waterfall_chart(trace: Trace) -> Chart:
 def _name(row: Row) -> str:
     # Vega trims white space, so the indent is made of dots.
     indent = "\N{MIDDLE DOT} " * min(row.depth, _DEEPEST_INDENT)
-    name = f"GAP {row.name}" if row.kind == "gap" else label(row.name, 40)
+    name = f"GAP {label(row.name, 40)}" if row.kind == "gap" else label(row.name, 40)
     service = f" [{label(row.service, 24)}]" if row.service else ""
     remarks = "; ".join(filter(None, (row.remark, *row.notes[:1])))
     return f"{indent}{name}{service}{f' ({label(remarks, 50)})' if remarks else ''}"

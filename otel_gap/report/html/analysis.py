@@ -22,8 +22,9 @@ from otel_gap.report.waterfall.tree import FetchTraces, Window, build_trace
 
 # Together they keep a page under 5 MB, whatever the export holds.
 _STALL_BYTES, _CLIFF_BYTES, _PICTURED_BYTES, _BRIEF_BYTES = 400_000, 300_000, 2_200_000, 900_000
-_MOST_STALLS, _MOST_CLIFFS, _MOST_PICTURED, _MOST_FINDINGS = 20, 10, 120, 500
-_MOST_ROWS = 80  # of a waterfall
+_MAX_STALLS, _MAX_CLIFFS, _MAX_PICTURED, _MAX_FINDINGS = 20, 10, 120, 500
+_MAX_BREAKDOWNS, _BREAKDOWN_BYTES = 20, 200_000
+_MAX_ROWS = 80  # of a waterfall
 _LONGEST_NAME = 160
 
 
@@ -35,8 +36,8 @@ class TraceId:
 
 def render_report(result: Result, fetch_traces: FetchTraces, trace_url: str | None = None) -> str:
     parts = _Parts(result, fetch_traces, trace_url)
-    numbers = range(min(len(result.findings), _MOST_FINDINGS))
-    pictured = Budget(_PICTURED_BYTES).take(map(parts.pictured_finding, numbers[:_MOST_PICTURED]))
+    numbers = range(min(len(result.findings), _MAX_FINDINGS))
+    pictured = Budget(_PICTURED_BYTES).take(map(parts.pictured_finding, numbers[:_MAX_PICTURED]))
     brief = Budget(_BRIEF_BYTES).take(map(parts.brief_finding, numbers[len(pictured) :]))
     earlier_endpoints = result.baseline.endpoints if result.baseline else []
     return render_page(
@@ -49,7 +50,8 @@ def render_report(result: Result, fetch_traces: FetchTraces, trace_url: str | No
         cliffs=Budget(_CLIFF_BYTES).take(parts.cliffs()),
         changes=_changes(result) if result.baseline else [],
         findings=[*pictured, *brief],
-        earlier_endpoints={(endpoint.service, endpoint.span): endpoint for endpoint in earlier_endpoints},
+        earlier_endpoints={(wording.service_name(each), each.span): each for each in earlier_endpoints},
+        breakdowns=Budget(_BREAKDOWN_BYTES).take(parts.breakdowns()),
         linked=parts.linked,
     )
 
@@ -71,7 +73,7 @@ class _Parts:
         return [TraceId(each, self._trace_url and trace_link(self._trace_url, each)) for each in trace_ids]
 
     def stalls(self) -> Iterator[Markup]:
-        for stall in self._result.stalls[:_MOST_STALLS]:
+        for stall in self._result.stalls[:_MAX_STALLS]:
             yield render_part(
                 "stall",
                 title=wording.stall_sentence(stall),
@@ -84,9 +86,26 @@ class _Parts:
             )
 
     def cliffs(self) -> Iterator[Markup]:
-        for cliff in self._result.cliffs[:_MOST_CLIFFS]:
+        for cliff in self._result.cliffs[:_MAX_CLIFFS]:
             rate, latency = series.around_cliff(self._result, cliff)
             yield render_part("cliff", cliff=cliff, plots=plots.cliff_plots(cliff, rate, latency))
+
+    def breakdowns(self) -> Iterator[Markup]:
+        for number, endpoint in enumerate(self._result.endpoints[:_MAX_BREAKDOWNS]):
+            shown = series.breakdown(endpoint)
+            scaled = iter(
+                plots.bars(
+                    *(
+                        (label, ms, label not in plain_words.CAUSES)
+                        for label, each in shown.rows
+                        for ms in each
+                    )
+                )
+            )
+            rows = [(label, [next(scaled) for _ in each]) for label, each in shown.rows]
+            yield render_part(
+                "breakdown", endpoint=endpoint, groups=shown.groups, rows=rows, is_first=not number
+            )
 
     def brief_finding(self, number: int) -> Markup:
         return self._finding(number, comparisons=[], plots=[], waterfalls=[], stack=[])
@@ -120,13 +139,13 @@ class _Parts:
     @cached_property
     def _spans_and_gaps(self) -> tuple[pa.Table, pa.Table]:
         """Of all the traces that may be drawn, since each fetch goes through the whole export."""
-        ids = {each for finding in self._result.findings[:_MOST_PICTURED] for each in _shown_traces(finding)}
+        ids = {each for finding in self._result.findings[:_MAX_PICTURED] for each in _shown_traces(finding)}
         gaps = self._result.gaps
         return self._fetch_traces(ids), gaps.filter(pc.is_in(gaps["trace_id"], pa.array(list(ids))))
 
     def _waterfall(self, number: int, trace_id: str, title: str) -> dict[str, Any]:
         trace = build_trace(trace_id, *self._spans_and_gaps)
-        rows = [_row(row, number) for row in fold(trace, _MOST_ROWS, number, zooms=True)]
+        rows = [_row(row, number) for row in fold(trace, _MAX_ROWS, number, zooms=True)]
         return {
             "title": title,
             "trace": trace,

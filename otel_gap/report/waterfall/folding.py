@@ -18,7 +18,7 @@ _OUTLIER = 3  # times the median of its like
 _SMALL, _TINY = 0.05, 0.02  # of the trace
 _NEAREST_ANCESTORS = 12
 _SURE_ERRORS = 5
-_MOST_BARS = 200  # in one row
+_MAX_BARS = 200  # in one row
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,18 +36,16 @@ class Row:
     finding: int | None
 
 
-def fold(
-    trace: Trace, most_rows: int | None, finding: int | None = None, *, zooms: bool = False
-) -> list[Row]:
-    """Every row if `most_rows` is None. The longest gap of `finding` is never folded.
+def fold(trace: Trace, max_rows: int | None, finding: int | None = None, *, zooms: bool = False) -> list[Row]:
+    """Every row if `max_rows` is None. The longest gap of `finding` is never folded.
 
     A view that `zooms` has a use for spans that are too short to be seen in the whole trace.
     """
     nodes = trace.nodes
-    if most_rows is None or len(nodes) <= min(most_rows, _NEVER_FOLDED):
+    if max_rows is None or len(nodes) <= min(max_rows, _NEVER_FOLDED):
         return [_own_row(nodes, node) for node in nodes]
     shortest = 0 if zooms else trace.duration * _TINY
-    kept = _choose(nodes, most_rows, _by_importance(nodes, most_rows, finding, shortest))
+    kept = _choose(nodes, max_rows, _by_importance(nodes, max_rows, finding, shortest))
     rows, index = [], 0
     while index < len(nodes):
         stop = kept.find(True, index + 1)
@@ -66,7 +64,7 @@ def fold(
     return rows
 
 
-def _choose(nodes: list[Node], most_rows: int, candidates: Iterable[int]) -> bytearray:
+def _choose(nodes: list[Node], max_rows: int, candidates: Iterable[int]) -> bytearray:
     """Which nodes get a row of their own. Each run of the others takes one row too."""
     kept, rows = bytearray(len(nodes)), 1
     for candidate in candidates:
@@ -74,21 +72,21 @@ def _choose(nodes: list[Node], most_rows: int, candidates: Iterable[int]) -> byt
         for index in added:
             kept[index] = True
             rows += sum(0 <= beside < len(nodes) and not kept[beside] for beside in (index - 1, index + 1))
-        if rows > most_rows:
+        if rows > max_rows:
             rows = before
             for index in added:
                 kept[index] = False
     return kept
 
 
-def _by_importance(nodes: list[Node], most_rows: int, finding: int | None, shortest: float) -> Iterator[int]:
+def _by_importance(nodes: list[Node], max_rows: int, finding: int | None, shortest: float) -> Iterator[int]:
     longest = sorted(range(len(nodes)), key=lambda index: -nodes[index].duration)
     gaps, repeated = [index for index in longest if nodes[index].is_gap], _repeated(nodes)
     yield from islice((index for index in gaps if nodes[index].finding == finding), 1)
-    yield from gaps[: most_rows // 3]
+    yield from gaps[: max_rows // 3]
     yield from islice((index for index in longest if nodes[index].error), _SURE_ERRORS)
     visible = (index for index in longest if nodes[index].duration >= shortest)
-    yield from islice((index for index in visible if index not in repeated), most_rows * 4)
+    yield from islice((index for index in visible if index not in repeated), max_rows * 4)
     yield 0
 
 
@@ -140,8 +138,8 @@ def _own_row(nodes: list[Node], node: Node, folded_under: int = 0) -> Row:
         notes=node.notes,
         error=node.error,
         duration=node.duration,
-        bars=[(node.start, node.end)],
-        critical=[node.critical] if node.critical else [],
+        bars=_coarse(node.windows),
+        critical=_coarse(node.critical_windows),
         finding=node.finding,
     )
 
@@ -163,7 +161,7 @@ def _fold_row(nodes: list[Node], run: range) -> Row:
     remarks += [counted(errors, "error")] if errors else []
     causes = ", ".join(cause for cause, _ in Counter(gap.name for gap in gaps).most_common(3))
     hidden = format_ms(sum(gap.duration for gap in gaps))
-    bars = _merged((node.start, node.end) for node in spans or gaps)
+    bars = _merged(window for node in spans or gaps for window in node.windows)
     services = {_entered_service(nodes, node) for node in outermost}
     return Row(
         kind="fold",
@@ -175,7 +173,7 @@ def _fold_row(nodes: list[Node], run: range) -> Row:
         error=bool(errors),
         duration=sum(end - start for start, end in bars),
         bars=_coarse(bars),
-        critical=_coarse(_merged(node.critical for node in spans or gaps if node.critical)),
+        critical=_coarse(_merged(window for node in spans or gaps for window in node.critical_windows)),
         finding=None,
     )
 
@@ -191,4 +189,4 @@ def _merged(windows: Iterable[Window], slack: float = 0) -> list[Window]:
 
 
 def _coarse(bars: list[Window]) -> list[Window]:
-    return bars if len(bars) <= _MOST_BARS else _merged(bars, (bars[-1][1] - bars[0][0]) / _MOST_BARS)
+    return bars if len(bars) <= _MAX_BARS else _merged(bars, (bars[-1][1] - bars[0][0]) / _MAX_BARS)

@@ -1,6 +1,7 @@
 """A trace's waterfall for the terminal. Shapes and words carry its meaning; colour only repeats it."""
 
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterator, Sequence
 from math import ceil
 
 from rich.cells import cell_len, set_cell_size
@@ -12,23 +13,30 @@ from otel_gap.report.terminal import printable
 from otel_gap.report.waterfall.folding import Row, fold
 from otel_gap.report.waterfall.tree import Trace, Window
 
-_MOST_ROWS = 60
+_MAX_ROWS = 60
 _NARROWEST, _WIDEST = 50, 160
 _MARK_WIDTH, _DURATION_WIDTH = 2, 10
 _NAME_SHARE = 0.66  # of what the marks and durations leave
-_LONGEST_NAME = 400
+_LONGEST_NAME, _LONGEST_CONTEXT = 400, 1000
 _ON_PATH, _OFF_PATH, _GAP, _CUT = "━", "─", "░", "…"
 _ASCII = str.maketrans({_ON_PATH: "=", _OFF_PATH: "-", _GAP: "#", _CUT: "~", "\N{MULTIPLICATION SIGN}": "x"})
 
 
-def render_waterfall(trace: Trace, *, folded: bool = True) -> str:
-    """Fitted to standard output: to its width, its colours and its encoding."""
+def render_waterfall(trace: Trace, *, folded: bool = True, context: Sequence[str] = ()) -> str:
+    """Fitted to standard output: to its width, its colours and its encoding. `context` goes below it."""
     console = Console(highlight=False, force_jupyter=False)
     width = min(max(console.width, _NARROWEST), _WIDEST)
     with console.capture() as capture:
-        for line in _lines(trace, fold(trace, _MOST_ROWS if folded else None), width):
+        for line in _lines(trace, fold(trace, _MAX_ROWS if folded else None), width):
             line.rstrip()
             console.print(line, soft_wrap=True)
+        if context:
+            console.print()
+        for sentence in context:
+            for line_text in textwrap.wrap(
+                printable(sentence[:_LONGEST_CONTEXT]), width, subsequent_indent="  "
+            ):
+                console.print(Text(line_text), soft_wrap=True)
     return capture.get().translate(_ASCII) if console.options.ascii_only else capture.get()
 
 
