@@ -157,14 +157,13 @@ def factorize(values: Sequence[Key]) -> tuple[list[Key], Codes]:
 
 def labels(choices: Sequence[str | None], codes: Codes) -> pa.Array:
     """`choices[code]` for each code, with a dictionary that has neither repeats nor nulls."""
+    if len(unique := set(choices)) == len(choices) and None not in unique:
+        return pa.DictionaryArray.from_arrays(numbers(codes), texts(cast(Sequence[str], choices)), safe=False)
     distinct = {text: i for i, text in enumerate(dict.fromkeys(c for c in choices if c is not None))}
     if not distinct:
         return pa.nulls(len(codes), LABEL)
-    if len(distinct) == len(choices):
-        indices = numbers(codes)
-    else:
-        positions = np.array([-1 if text is None else distinct[text] for text in choices], np.int32)[codes]
-        indices = numbers(np.maximum(positions, 0), positions >= 0)
+    positions = np.array([-1 if text is None else distinct[text] for text in choices], np.int32).take(codes)
+    indices = numbers(np.maximum(positions, 0), positions >= 0)
     return pa.DictionaryArray.from_arrays(indices, texts(list(distinct)), safe=False)
 
 

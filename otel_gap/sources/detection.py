@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 from otel_gap import processes
-from otel_gap.sources import archives, extents, json_text, logs, streams
+from otel_gap.sources import archives, extents, json_text, logs, long_lists, streams
 from otel_gap.sources.archives import Archive
 from otel_gap.sources.formats import FORMATS, BinaryFormat, Format, TextFormat
 from otel_gap.sources.limits import NotTraces
@@ -72,8 +72,8 @@ def _read_json(source: OpenSource) -> Iterator[DecodedSpans]:
     if is_log or not stream.head.lstrip().startswith((b"{", b"[")):
         return logs.with_advice(pool.map(decode, json_text.blocks(logs.as_json_text(stream))), stream.head)
     if file and os.fstat(file.fileno()).st_size > processes.WORTHWHILE_BYTES:
-        return pool.map(decode, extents.blocks(file, stream))
-    return pool.map(decode, json_text.blocks(stream))
+        return pool.map(decode, long_lists.split(extents.blocks(file, stream)))
+    return pool.map(decode, long_lists.split(json_text.blocks(stream)))
 
 
 def _refuse_binary(head: bytes) -> None:

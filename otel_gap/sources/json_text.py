@@ -14,12 +14,13 @@ from otel_gap.sources.streams import CHUNK_BYTES, Stream
 # or follows a comma or a bracket.
 _OPENING_LINE = re.compile(rb'\n(?<![,\[:]\n)(?<![,\[:]\r\n)(?=[^\n",\]}{]{0,200}\{|[ \t]*\[\s*\{)')
 _OPENING = re.compile(r'(?:\[\s*){0,3}\{\s*["}]')
-_TRACE_KEY = (
-    r'"(?:resource_?[sS]pans|batches|trace_?[iI][dD]|span_?[iI][dD]|start_time|SpanContext|_source)"\s*:'
-)
+_TRACE_KEY = r'"(?:resource_?[sS]pans|batches|trace_?[iI][dD]|span_?[iI][dD]|start_time|SpanContext|_source'
+    r'|ParentSpanId|trace\.span_id|operation_ParentId)"\s*:'
 _PREFIXED_SPAN = re.compile(r'^([ \t]{0,80}\S.{0,300})\{\r?\n(.{0,300}) {4}"name": ', re.MULTILINE)
 # A line between indented documents that holds no part of one.
 _LOG_LINE = re.compile(rb'\n[^\s{}\]"](?:[^\n{"]++|"(?!\s*:)|\{(?!\s*(?:"|\Z)))*+(?=\n)')
+_TRAILING_COMMA = re.compile(r'("(?:[^"\\\n]++|\\.)*+"?)|,(?=\s*+[}\]])')
+_CODE_FENCE = re.compile(r"^```\w*\r?$", re.MULTILINE)  # around what was copied from a page or a chat
 _UNINDENTED_LINE = re.compile(r"^[^\s\]}]", re.MULTILINE)
 # Looking for what is whole inside a broken document is slow, so it is bounded.
 _LARGEST_SALVAGED = 64 * limits.MIB
@@ -37,7 +38,8 @@ def is_log(head: bytes) -> bool:
 
 def next_document(data: bytes, start: int) -> int | None:
     """Where the first line after `start` that opens a document begins."""
-    while match := _OPENING_LINE.search(data, start):
+    start = data.find(b"\n", start)  # far quicker than the pattern, on a long line
+    while start >= 0 and (match := _OPENING_LINE.search(data, start)):
         start = match.end()
         before = data[max(start - 256, 0) : start].rstrip()
         if not before.endswith((b",", b"[", b":")) and (before or start > 256):
@@ -125,6 +127,9 @@ def _without_prefixes(text: str) -> str:
 
 def _salvage(text: str, documents: Documents, decoded: DecodedSpans, in_log: bool) -> None:
     """Take every whole document in a text that is not one document, and report what is left over."""
+    text = _CODE_FENCE.sub("", text) if "```" in text else text
+    if re.search(r",\s*+[}\]]", text):  # left by an edit
+        text = _TRAILING_COMMA.sub(r"\1", text)
     # Python's own decoder can stop where a document ends, and takes the NaN that Python writes.
     decoder = json.JSONDecoder(parse_constant=str, strict=False)
     first_line, leftovers = decoded.place, []
@@ -135,7 +140,7 @@ def _salvage(text: str, documents: Documents, decoded: DecodedSpans, in_log: boo
         try:
             value, position = decoder.raw_decode(text, opening.start())
             decoded.place += text.count("\n", taken, opening.start())
-            add = documents.add_fragment if failures else documents.add
+            add = documents.add_fragment if any(text[at] == "{" for at in failures) else documents.add
             add(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
         except RecursionError:
             reason = limits.TOO_DEEP

@@ -36,7 +36,9 @@ class Labels:
 
     def each(self, convert: Callable[[str | None], Any], dtype: DTypeLike = np.bool_) -> NDArray[Any]:
         """What the function makes of each row."""
-        return np.fromiter(map(convert, self.choices), dtype, len(self.choices))[self.codes]
+        if len(self.choices) == 1:
+            return np.full(len(self), convert(self.choices[0]), dtype)
+        return np.fromiter(map(convert, self.choices), dtype, len(self.choices)).take(self.codes)
 
     def present(self) -> Mask:
         """Which rows have a text that is not empty."""
@@ -46,10 +48,12 @@ class Labels:
         return Labels([convert(text) or None if text else None for text in self.choices], self.codes)
 
     def take(self, rows: NDArray[Any]) -> "Labels":
-        return Labels(self.choices, self.codes[rows])
+        return Labels(self.choices, self.codes.take(rows))
 
     def where(self, keep: Mask, other: "Labels | None" = None) -> "Labels":
         """These labels in the rows to keep, and the other's, or none, in the rest."""
+        if other is None and not any(self.choices):
+            return self
         other = Labels.repeated(None, len(self)) if other is None else other
         if keep.all() or not keep.any():
             return self if keep.all() else other
@@ -58,7 +62,9 @@ class Labels:
         )
 
     def otherwise(self, other: "Labels") -> "Labels":
-        return self.where(self.present(), other) if any(self.choices) else other
+        if not any(self.choices):
+            return other
+        return self.where(self.present(), other) if any(other.choices) else self
 
     def used(self) -> "Labels":
         """The same labels, without the choices that no row has."""
@@ -67,7 +73,7 @@ class Labels:
         if is_used.all():
             return self
         choices = [self.choices[code] for code in is_used.nonzero()[0].tolist()]
-        return Labels(choices, (is_used.cumsum(dtype=np.int32) - 1)[self.codes])
+        return Labels(choices, (is_used.cumsum(dtype=np.int32) - 1).take(self.codes))
 
     def tolist(self) -> list[str | None]:
         return list(map(self.choices.__getitem__, self.codes.tolist()))

@@ -39,6 +39,8 @@ FORMS = {
         codecs.BOM_UTF8 + b"Traces\r\n\r\n" + x.clickhouse(delimiter=";").replace(b"\n", b"\r\n")
     ),
     "csv in lower case": lambda: re.sub(rb"^.*", lambda m: m[0].lower(), x.clickhouse(delimiter="\t")),
+    "in a code fence": lambda: b"```json\n" + dumps(x.jaeger(), indent=1) + b"\n```\n",
+    "trailing commas": lambda: dumps(x.otlp(), indent=1).replace(b"\n ]", b",\n ]"),
     "formats mixed": lambda: x.lines(STEPS[:2]) + dumps(x.jaeger(STEPS[2:]), indent=2),
 }
 

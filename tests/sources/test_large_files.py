@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from otel_gap import processes
-from otel_gap.sources import ReadLog, ReadOptions, read, workers
+from otel_gap.sources import ReadLog, ReadOptions, long_lists, read, workers
 from tests.sources import exports
 from tests.support import ROOT
 
@@ -89,3 +89,22 @@ def test_many_small_files_each_keep_their_name_and_their_warnings(tmp_path):
     spans, (bad, foreign) = exports.spans_of(tmp_path)
     assert len(spans) == 1195
     assert "150.json: skipped 1 bad record (line 1" in bad and "200.json: passed over" in foreign
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize(
+    "write",
+    [exports.zipkin, exports.otlp, lambda steps: {"data": exports.jaeger(steps)["data"] * 9, "total": 0}],
+)
+def test_a_long_list_is_cut_with_every_item_and_line_kept(write, indent, monkeypatch):
+    monkeypatch.setattr(long_lists, "MAX_REGULAR_BYTES", 100)
+    monkeypatch.setattr(long_lists, "CHUNK_BYTES", 500)
+
+    def items(text):
+        found = json.loads(text)
+        return found if isinstance(found, list) else next(iter(found.values()))
+
+    whole = exports.dumps(write(exports.STEPS * 3), indent=indent) + b"\n"
+    parts = list(long_lists.split([whole]))
+    assert len(parts) > 2 and [item for part in parts for item in items(part)] == items(whole)
+    assert b"".join(parts).count(b"\n") == whole.count(b"\n")

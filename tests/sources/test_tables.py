@@ -122,3 +122,18 @@ def test_parquet_is_read_from_standard_input():
 def test_an_attribute_that_json_cannot_spell_does_not_cost_the_table(saved):
     odd = x.STEPS[1]._replace(tags={"messaging.system": {(1, 2): 3}})
     assert len(spans_of(saved(x.clickhouse([odd])))[0]) == 1
+
+
+def test_a_version_1_file_keeps_its_links_and_the_agents_attributes():
+    """The first release wrote it."""
+    stored = Path(__file__).parent / "data" / "span-table-v1-with-links.parquet"
+    spans, warnings = spans_of(stored)
+    assert (pq.read_schema(stored).metadata[parquet.VERSION_KEY], warnings) == (b"1", [])
+    assert [(span["span_id"], span["name"]) for span in spans] == [(step.id, step.name) for step in x.STEPS]
+    assert (spans[1]["broker"], spans[1]["details"], spans[1]["thread_id"]) == (
+        "b1",
+        [("otel_gap.cause", "gc")],
+        None,
+    )
+    assert spans[1]["links"] == [{"trace_id": x.TRACE, "span_id": "00000000000000b7"}]
+    assert list(otel_gap.analyze(stored).gaps.span) == ["POST /café", "GET"]

@@ -160,7 +160,7 @@ def _parse(block: bytes, header: Header, table: Table) -> _Rows:
             skipped.add(row.number, f"a stray quote joins it with the next {lines:,} line(s)", lines + 1)
         elif min_width <= row.actual_columns < width and not is_torn and not text.count('"') % 2:
             mended[row.number] = row.text + header.delimiter * -extra  # its last cells are empty
-        elif text.strip(f"{header.delimiter} ") and not text.startswith("#"):
+        elif text.strip(f"{header.delimiter} ") and not text.startswith(("#", "```")):
             skipped.add(row.number, f"it has {row.actual_columns} cells, not {width}")
     if mended:
         more = _read_csv("".join(f"{text}\n" for text in mended.values()).encode(), header, table, [])

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
+from unicodedata import normalize
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -61,7 +62,7 @@ class Notation:
         """`is_whole` says that the column can have no fractions."""
         if text.isdecimal() and len(text) < 30:
             return int(text)
-        text = text.replace("\u2212", "-").removeprefix("'")
+        text = normalize("NFKC", text).replace("\u2212", "-").removeprefix("'")
         if (rounded := _ROUNDED.fullmatch(text)) and int(rounded[1]) >= 9:
             raise Unreadable(
                 f"a spreadsheet has rounded the times in {column}, as in {text}: export them again as text"

@@ -23,6 +23,9 @@ _WITH_UNIT = re.compile(r"(.*\d)\s?(ns|[uµμ]s|ms|s)")
 _CLOCK_DURATION = re.compile(r"(?:(\d{1,5})(?:\.| days?,? ))?(\d{1,6}):(\d\d):(\d\d(?:[.,]\d+)?)")
 _ISO_DURATION = re.compile(r"P(?:(\d{1,5})D)?T(?:(\d{1,6})H)?(?:(\d{1,6})M)?(?:(\d{1,9}(?:\.\d+)?)S)?")
 _DATE = r"^(?:\d{1,4}[-/.]\s?\d\d?[-/.]\s?(?:\d\d?|\d{4})(?:\D|$)|.*[\pL:].*[\pL:])"
+# A spreadsheet's own count of days, in this century. A time since a trace began has fewer decimals.
+_SERIAL = r"^[3-6]\d{4}[.,]\d{7,}$"
+_SERIAL_OF_1970 = 25_569
 _BLANKS = arrays.texts(sorted(cells.BLANKS))
 
 
@@ -33,6 +36,7 @@ class TimeColumn:
         """`fallback` is the unit of numbers that do not show one."""
         self.name, self._unit, self._notation = name, unit, notation
         self._is_duration, self._fallback = is_duration, fallback
+        self._has_serials = False
 
     def observe(self, column: pa.Array) -> None:
         if not pa.types.is_temporal(column.type):
@@ -42,7 +46,9 @@ class TimeColumn:
         """Whether its cells have room for a fraction of a second."""
         if pa.types.is_temporal(column.type) or self._unit not in (None, "s"):
             return True
-        return bool(pc.any(pc.match_substring_regex(cells.texts(column), r"(?:^\d+|:\d\d)[.,]\d")).as_py())
+        return bool(
+            pc.any(pc.match_substring_regex(cells.texts(column), r"^\d+[.,]\d+$|:\d\d[.,]\d")).as_py()
+        )
 
     def read(self, column: pa.Array, reasons: dict[int, str]) -> Times:
         """Adds the reason for each cell that is `INVALID`."""
@@ -52,9 +58,11 @@ class TimeColumn:
         if pc.min(pc.binary_length(texts)).as_py() < 10:
             texts = pc.if_else(pc.is_in(pc.ascii_lower(texts), _BLANKS), pa.scalar(None, pa.string()), texts)
         sample = texts.drop_null()[:200]
-        if not self._is_duration and 2 * (pc.sum(pc.match_substring_regex(sample, _DATE)).as_py() or 0) > len(
-            sample
-        ):
+        if not self._is_duration and self._unit is None and _most(sample, _SERIAL) and self._fallback != "s":
+            self._has_serials = True
+        if self._has_serials:
+            found = self._plain_numbers(texts)
+        elif not self._is_duration and _most(sample, _DATE):
             found = times.parse_column(texts, {}, day_first=self._notation.day_first())
         else:
             if self._unit is None and (
@@ -87,6 +95,9 @@ class TimeColumn:
         found = _scaled(whole.cast(pa.int64()), scale) + arrays.filled(billionths, 0) * scale // 10**9
         return np.where(arrays.to_mask(texts.is_valid()) & (found < 0), INVALID, found)
 
+    def _is_serial(self, text: str) -> bool:
+        return self._has_serials and bool(re.fullmatch(r"\d{5}(?:[.,]\d{1,20})?", text))
+
     def _number(self, text: str) -> int | Decimal | None:
         return self._notation.number(text, self.name, is_whole=self._unit == "ns")
 
@@ -101,7 +112,9 @@ class TimeColumn:
         )
 
     def _convert(self, text: str, day_first: bool) -> int:
-        if (number := self._number(text)) is not None:
+        if self._is_serial(text):
+            nanos = round((Decimal(text.replace(",", ".")) - _SERIAL_OF_1970) * 86_400_000) * 10**6
+        elif (number := self._number(text)) is not None:
             if number and self._unit is None:
                 self._unit = self._unit_of(number)
             nanos = int(number * TIME_UNITS[self._unit or "ns"])
@@ -124,6 +137,10 @@ class TimeColumn:
         ) is not None:
             return int(number * TIME_UNITS.get(match[2], 1000))
         return round(parse_duration(text[:100]) * 1e9)
+
+
+def _most(texts: pa.Array, pattern: str) -> bool:
+    return bool(2 * (pc.sum(pc.match_substring_regex(texts, pattern)).as_py() or 0) > len(texts))
 
 
 def _scaled(counts: pa.Array, scale: int) -> Times:
