@@ -14,8 +14,10 @@ from otel_gap.sources.streams import CHUNK_BYTES, Stream
 # or follows a comma or a bracket.
 _OPENING_LINE = re.compile(rb'\n(?<![,\[:]\n)(?<![,\[:]\r\n)(?=[^\n",\]}{]{0,200}\{|[ \t]*\[\s*\{)')
 _OPENING = re.compile(r'(?:\[\s*){0,3}\{\s*["}]')
-_TRACE_KEY = r'"(?:resource_?[sS]pans|batches|trace_?[iI][dD]|span_?[iI][dD]|start_time|SpanContext|_source'
+_TRACE_KEY = (
+    r'"(?:resource_?[sS]pans|batches|trace_?[iI][dD]|span_?[iI][dD]|start_time|SpanContext|_source'
     r'|ParentSpanId|trace\.span_id|operation_ParentId)"\s*:'
+)
 _PREFIXED_SPAN = re.compile(r'^([ \t]{0,80}\S.{0,300})\{\r?\n(.{0,300}) {4}"name": ', re.MULTILINE)
 # A line between indented documents that holds no part of one.
 _LOG_LINE = re.compile(rb'\n[^\s{}\]"](?:[^\n{"]++|"(?!\s*:)|\{(?!\s*(?:"|\Z)))*+(?=\n)')
