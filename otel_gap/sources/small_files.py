@@ -86,8 +86,11 @@ def decode(block: tuple[list[str | bytes], int], options: ReadOptions) -> tuple[
     contents, _ = block
     decoded = DecodedSpans(options)
     documents = Documents(decoded)
-    taken = [_take(content, documents, decoded) for content in contents]
-    decoded.flush()
+    try:
+        taken = [_take(content, documents, decoded) for content in contents]
+        decoded.flush()
+    except Unreadable:  # reading each alone finds the file that the message must name
+        return DecodedSpans(), [False] * len(contents)
     if decoded.skipped.count or decoded.warnings or not decoded.has_spans():
         return DecodedSpans(), [False] * len(contents)
     return decoded, taken

@@ -66,3 +66,14 @@ def test_damaged_text_in_a_stored_span_table_is_refused(saved):
     assert (
         "not a whole Parquet file" in outcome(saved(path.read_bytes().replace(name, b"\xff" + name[1:])))[1]
     )
+
+
+def test_a_small_file_of_json_rows_with_no_unit_gets_the_message(saved):
+    row = {
+        "trace_id": "a",
+        "span_id": "b",
+        "parent_id": "",
+        "start": "2026-03-01T12:00:00.5Z",
+        "duration": 250,
+    }
+    assert "export: the unit of duration (such as 250) is ambiguous" in outcome(saved(x.dumps([row])))[1]

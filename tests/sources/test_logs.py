@@ -97,6 +97,12 @@ def test_spans_are_found_after_a_long_start_and_across_chunks(name, saved, monke
     assert spans_of(saved(start + log(name))) == spans_of(DATA / name)
 
 
+def test_a_request_logged_with_its_ids_and_duration_is_no_span(saved):
+    line = {"level": "info", "msg": "done", "timestamp": TIME.decode(), "duration_ms": 12}
+    text = dumps(line | {"trace_id": "4bf92f35", "span_id": "a1b2", "parent_id": ""}) + b"\n"
+    assert spans_of(saved(text + log("node-console.log"))) == spans_of(DATA / "node-console.log")
+
+
 def test_javas_record_is_found_behind_any_logger(saved):
     records = re.findall(rb"INFO: (\{.*)", log("java-logging-otlp.log"))
     agent = b"[otel.javaagent 2026-03-01 12:00:03:120 +0000] [BatchSpanProcessor_WorkerThread-1] INFO x - %s"

@@ -152,6 +152,8 @@ def is_row(keys: Sequence[str], options: ReadOptions) -> bool:
     found = match_columns(keys, options).keys()
     if not (found >= {"trace_id", "span_id", "start"} and found & {"end", "duration"}):
         return False
+    if "level" in keys and "msg" in keys:  # as most JSON loggers write, and no store of spans does
+        return False
     return "parent_id" in found or ("name" in found and _LOG_KEYS.isdisjoint(map(_squeezed, keys)))
 
 
