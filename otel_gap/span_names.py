@@ -8,7 +8,7 @@ FETCHES = re.compile(r"(^|[\s/.:])(receive|poll)(_?messages?)?($|[\s/:(])", re.I
 
 # Python and RE2 read these four alike.
 BARE_METHOD = r"^(HTTP )?(GET|HEAD|POST|PUT|DELETE|CONNECT|OPTIONS|TRACE|PATCH|QUERY|HTTP)$"
-MAY_HOLD_ID = r"[0-9?@]|[a-fA-F]{16}"
+MAY_HOLD_ID = r"[?@]|[/#=][0-9]|[0-9](\.|[0-9]|[A-Za-z]+)[0-9]|[0-9a-fA-F]{7}"
 UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 DATE = r"\b\d{4}-\d\d-\d\d(?:T[\d:.]+Z?)?"
 

@@ -29,7 +29,7 @@ class CallGroup:
     breakdown: dict[str, float]  # of the mean call
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Endpoint:
     service: str
     span: str

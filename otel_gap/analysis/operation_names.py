@@ -1,10 +1,12 @@
 """The names by which spans are grouped: without ids, and with the route behind a bare HTTP method."""
 
-import numpy as np
+from collections.abc import Callable
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from otel_gap import span_names
+from otel_gap.analysis.arrays import pick
 from otel_gap.analysis.columns import Labels, joint_key, to_numpy
 
 # Most ids are taken out by Arrow. What is left is few different names, which Python finishes.
@@ -27,17 +29,19 @@ def operation_names(name: Labels, route: Labels) -> Labels:
 
 def without_ids(name: Labels) -> Labels:
     """The same as `name.mapped(normalize)`, but quick where every name differs."""
-    may_hold_id = to_numpy(pc.match_substring_regex(name.texts, span_names.MAY_HOLD_ID))
-    if not may_hold_id.any():
+    if len(name.texts) >= _MIN_NAMES_FOR_ARROW:
+        name = _changed(name, _without_most_ids)
+    return _changed(name, lambda texts: pa.array(list(map(span_names.normalize, to_numpy(texts))), pa.string()))
+
+
+def _changed(name: Labels, change: Callable[[pa.Array], pa.Array]) -> Labels:
+    """With the texts that may hold an id changed."""
+    may_hold_id = pc.match_substring_regex(name.texts, span_names.MAY_HOLD_ID)
+    if not may_hold_id.true_count:
         return name
-    texts = name.texts.filter(may_hold_id)
-    if len(texts) >= _MIN_NAMES_FOR_ARROW:
-        texts = _without_most_ids(texts)
-    distinct = texts.dictionary_encode()
-    finished = pa.array(list(map(span_names.normalize, to_numpy(distinct.dictionary))), pa.string())
-    recode = np.append(np.cumsum(~may_hold_id) - 1 + len(finished), -1)
-    recode[:-1][may_hold_id] = to_numpy(distinct.indices)
-    return Labels.tidied(recode[name.codes], pa.concat_arrays([finished, name.texts.filter(~may_hold_id)]))
+    texts = pc.replace_with_mask(name.texts, may_hold_id, change(name.texts.filter(may_hold_id)))
+    distinct = Labels.of(texts)
+    return Labels(pick(distinct.codes, name.codes, -1), distinct.texts)
 
 
 def _without_most_ids(texts: pa.Array) -> pa.Array:
