@@ -14,9 +14,9 @@ DATE = r"\b\d{4}-\d\d-\d\d(?:T[\d:.]+Z?)?"
 
 _MAY_HOLD_ID = re.compile(MAY_HOLD_ID)
 _QUERY = re.compile(r"\?(?=[\w.%\[\]-]{1,200}=)\S*")
+_UUID_OR_DATE = re.compile(f"{UUID}|{DATE}")
 _WHOLE_ID = re.compile(
-    rf"{UUID}|{DATE}"
-    r"|\b\d{1,3}(?:\.\d{1,3}){3}\b"  # an IP address
+    r"\b\d{1,3}(?:\.\d{1,3}){3}\b"  # an IP address
     r"|(?<=/)[^/\s@]{1,64}@[^/\s]+"  # a mail address in a path
     r"|(?<=[/#=])\d+(?![\w.-])"  # a number of any length, where only an id can stand
 )
@@ -28,7 +28,8 @@ _HEX = re.compile(r"[0-9a-f]+|[0-9A-F]+")
 def normalize(name: str) -> str:
     if not _MAY_HOLD_ID.search(name):
         return name
-    return _WORD.sub(_without_id, _WHOLE_ID.sub(PLACEHOLDER, _QUERY.sub("", name)))
+    name = _UUID_OR_DATE.sub(PLACEHOLDER, _QUERY.sub("", name))
+    return _WORD.sub(_without_id, _WHOLE_ID.sub(PLACEHOLDER, name))
 
 
 def _without_id(match: re.Match[str]) -> str:

@@ -58,8 +58,6 @@ SCHEMA = pa.schema(
         pa.field("peer_system", LABEL),  # the database, RPC or messaging system, lower case
         pa.field("peer_address", LABEL),  # the service or host that is called; null on a SERVER span
         pa.field("queue_header", pa.string()),  # `X-Request-Start` or `X-Queue-Start`, as the proxy wrote it
-        pa.field(
-            "delayed", pa.bool_()
-        ),  # true for a task that was told to wait, such as Celery's with an ETA
+        pa.field("delay", LABEL),  # when a message is due, or after how many seconds, as the sender wrote it
     ]
 )

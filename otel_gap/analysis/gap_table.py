@@ -15,6 +15,7 @@ from otel_gap.analysis.critical_path import Windows
 from otel_gap.analysis.evidence import BASES, CAUSES, PHASE_COLUMNS, Evidence
 from otel_gap.analysis.forest import Forest
 from otel_gap.analysis.gaps import Gaps, Repeats
+from otel_gap.analysis.handoffs import is_on_time
 from otel_gap.analysis.instrumentations import language_of
 from otel_gap.analysis.operation_names import without_ids
 from otel_gap.conventions import Basis, Cause, Position
@@ -142,6 +143,7 @@ def handoff_rows(forest: Forest, waits: Stretches, consumers: pa.Table) -> pa.Ta
         "before": consumers["name"],
         "before_operation": without_ids(Labels.of(consumers["name"])),
         "peer": consumers["service"],
+        "by_design": _constant(COUNTDOWN, len(waits)).only(is_on_time(forest, waits, consumers)),
     }
     return _as_table(columns, len(waits))
 

@@ -1,6 +1,7 @@
 """Finds the waits of messages between their producers and their consumers."""
 
 from dataclasses import replace
+from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,8 @@ from otel_gap.analysis.coverage import Stretches
 from otel_gap.analysis.forest import Forest
 from otel_gap.analysis.instrumentations import says_poll
 from otel_gap.conventions import Position
+from otel_gap.durations import parse_time
+from otel_gap.errors import InputError
 from otel_gap.span_table import Kind
 
 LINK_SCHEMA = pa.schema(
@@ -24,9 +27,12 @@ LINK_SCHEMA = pa.schema(
         ("service", pa.string()),
         ("start_ns", pa.int64()),
         ("kind", pa.int8()),
+        ("delay", pa.string()),
     ]
 )
 _OF_CONSUMER = ("trace_id", "span_id", *LINK_SCHEMA.names[4:])
+_EPOCH_SECONDS = 1e9  # no countdown is so long
+_TIMER_NS = 10**9  # how late Celery's timer can be on an idle worker
 
 
 def consumer_links(spans: pa.Table) -> pa.Table:
@@ -66,6 +72,28 @@ def find_handoffs(forest: Forest, links: pa.Table, min_ns: int) -> tuple[Stretch
     found = Stretches.at(Position.HANDOFF, producer, forest.end[producer], to_numpy(links["start_ns"]))
     waited = (forest.kind[producer] == Kind.PRODUCER) & forest.ended[producer] & (found.duration >= min_ns)
     return replace(found, after=producer).take(waited), links.filter(waited)
+
+
+def is_on_time(forest: Forest, waits: Stretches, consumers: pa.Table) -> Bools:
+    """The messages that were sent with a delay, and began about when they were due."""
+    delay = forest.labels("delay").at(waits.owner).otherwise(Labels.of(consumers["delay"])).pruned()
+    seconds = np.array([*map(_seconds, delay.values), np.nan])[delay.codes]
+    due = np.where(seconds < _EPOCH_SECONDS, waits.start, 0) + seconds * 1e9
+    on_time: Bools = waits.end - due < np.maximum(waits.duration / 2, _TIMER_NS)
+    on_time &= due > waits.start
+    return on_time
+
+
+def _seconds(delay: str) -> float:
+    """A countdown, or a time since the epoch; NaN for a text that is neither."""
+    try:
+        number = float(delay)
+        return number if number < _EPOCH_SECONDS else number / 1000
+    except ValueError:
+        try:
+            return (parse_time(datetime.fromisoformat(delay)) or 0) / 1e9
+        except (ValueError, InputError):
+            return np.nan
 
 
 def _is_poll_before_handler(producer: Ints, links: pa.Table) -> Bools:

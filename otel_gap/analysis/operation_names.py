@@ -31,7 +31,9 @@ def without_ids(name: Labels) -> Labels:
     """The same as `name.mapped(normalize)`, but quick where every name differs."""
     if len(name.texts) >= _MIN_NAMES_FOR_ARROW:
         name = _changed(name, _without_most_ids)
-    return _changed(name, lambda texts: pa.array(list(map(span_names.normalize, to_numpy(texts))), pa.string()))
+    return _changed(
+        name, lambda texts: pa.array(list(map(span_names.normalize, to_numpy(texts))), pa.string())
+    )
 
 
 def _changed(name: Labels, change: Callable[[pa.Array], pa.Array]) -> Labels:

@@ -31,7 +31,10 @@ def render_json(result: Result) -> str:
         "endpoints": [],
         "findings": result.findings,
     }
-    document = _tidied(msgspec.to_builtins(summary)) | {"endpoints": _endpoints(result.endpoints), "gaps": _gaps(result.gaps)}
+    document = _tidied(msgspec.to_builtins(summary)) | {
+        "endpoints": _endpoints(result.endpoints),
+        "gaps": _gaps(result.gaps),
+    }
     return msgspec.json.encode(document).decode() + "\n"
 
 
@@ -48,7 +51,9 @@ def _tidied(value: Any, key: str = "") -> Any:
 
 def _endpoints(endpoints: list[Endpoint]) -> list[Any]:
     """A column at a time, since there is one for each name that an entry span has."""
-    columns = {field.name: list(map(attrgetter(field.name), endpoints)) for field in dataclasses.fields(Endpoint)}
+    columns = {
+        field.name: list(map(attrgetter(field.name), endpoints)) for field in dataclasses.fields(Endpoint)
+    }
     for name in ("total_ms", "hidden_ms", "p50_ms", "p99_ms", "hidden_share"):
         columns[name] = np.round(columns[name], 4 if name.endswith("_share") else 2).tolist()
     columns["breakdown"] = list(map(_breakdown, columns["breakdown"], columns["total_ms"]))

@@ -16,7 +16,6 @@ from otel_gap.sources.attributes import ORIGIN_KEYS, SPAN_KEYS, Attributes
 from otel_gap.sources.labels import Labels
 from otel_gap.span_table import Kind
 
-_NO_DELAY = (None, "", "0", "0.0", "None")
 _URL_HOST = re.compile(r"\w{1,20}://(?:[^/?#]*@)?(\[[^\]/]*\]|[^/:?#]*)")
 # A captured header is a list, which formats that have only text write in brackets.
 _FIRST_ITEM = re.compile(r"""[\[(]\s*["']?([^"',\])]*)""")
@@ -86,9 +85,7 @@ class AttributeColumns:
             is_messaging |= columns[name].present()
         peer = columns["peer_address"]
         urls = self.first(*attributes.URL_KEYS).where((kinds == Kind.CLIENT) & ~peer.present())
-        delayed = self.first(*attributes.DELAY_KEYS).each(lambda text: text not in _NO_DELAY)
         return columns | {
-            "delayed": arrays.flags(delayed, valid=delayed),
             "messaging_system": columns["messaging_system"].map(str.lower),
             "broker": columns["broker"].where(is_messaging),
             "peer_system": columns["peer_system"].map(str.lower),

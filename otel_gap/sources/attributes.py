@@ -68,13 +68,8 @@ SPAN_KEYS = {
     "queue_header": tuple(
         f"http.request.header.x{dash}{word}{dash}start" for word in ("request", "queue") for dash in "-_"
     ),
+    "delay": ("celery.eta", "celery.countdown", "messaging.rocketmq.message.delivery_timestamp"),
 }
-DELAY_KEYS = (
-    "celery.eta",
-    "celery.countdown",
-    "messaging.rocketmq.message.delivery_timestamp",
-    "messaging.rocketmq.message.delay_time_level",
-)
 URL_KEYS = ("url.full", "http.url")  # many HTTP clients name their peer nowhere else
 # Jaeger, Zipkin and tables have no field for these, so exporters use tags.
 SCOPE_TAGS = ("otel.scope.name", "otel.library.name")
@@ -84,7 +79,6 @@ DETAIL_PREFIXES = (conventions.ATTRIBUTE_PREFIX, "code.")
 _KEPT = frozenset(
     (
         *(key for keys in (*SPAN_KEYS.values(), *ORIGIN_KEYS.values()) for key in keys),
-        *DELAY_KEYS,
         *URL_KEYS,
         *SCOPE_TAGS,
         *(KIND_TAG, ERROR_TAG, STATUS_TAG, conventions.ERROR_TYPE),

@@ -10,7 +10,7 @@ from otel_gap.analysis.selection import Selection
 from otel_gap.span_table import SCHEMA, Kind
 
 EPOCH_NS = 1_790_000_000 * 10**9
-_INHERITED = ("service", "namespace", "environment", "instance", "version")
+_INHERITED = ("trace_id", "service", "namespace", "environment", "language", "instance", "version", "pid")
 _numbers = itertools.count(1)
 
 
@@ -59,7 +59,7 @@ def trace(*roots, at=0, trace_id=None):
         end_ns = None if node["end"] is None else ns(at + node["end"])
         row = {"follows_from": False, "error": False, **inherited, **node["columns"]}
         rows.append(row | {"start_ns": ns(at + node["start"]), "end_ns": end_ns})
-        passed_on = {key: row.get(key) for key in ("trace_id", *_INHERITED)}
+        passed_on = {key: row.get(key) for key in _INHERITED}
         pending += [(child, passed_on | {"parent_id": row["span_id"]}) for child in node["children"]]
     return rows
 

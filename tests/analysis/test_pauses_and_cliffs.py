@@ -8,9 +8,9 @@ from tests.analysis.builders import evidence, ns, result_of, server, span, table
 MINUTE = 60_000
 
 
-def interrupted(opens, closes, *extra, instance="pod-1"):
+def interrupted(opens, closes, *extra, instance="pod-1", **columns):
     steps = span("a", opens - 5, opens), span("b", closes, closes + 5)
-    return trace(server("GET /", opens - 5, closes + 5, *steps, *extra, instance=instance))
+    return trace(server("GET /", opens - 5, closes + 5, *steps, *extra, instance=instance, **columns))
 
 
 def verdicts(*traces):
@@ -37,6 +37,22 @@ class TestPauses:
         busy = trace(server("GET /health", 1400, 1401, instance="pod-2"))
         assert verdicts(*(interrupted(1000 + n, 1800) for n in range(3)), busy) == [True] * 3
 
+    def test_nor_does_that_of_another_process_on_its_host(self):
+        busy = trace(server("GET /health", 1400, 1401, instance="pod-1", pid=8))
+        assert verdicts(*(interrupted(1000 + n, 1800, pid=7) for n in range(3)), busy) == [True] * 3
+
+    def test_a_span_that_began_before_the_pause_does_not_rule_it_out(self):
+        assert verdicts(interrupted(1000, 1800), interrupted(1200, 1800)) == [None, None]
+
+    def test_the_quiet_part_of_each_gap_is_the_pause(self):
+        result = result_of(*(interrupted(opens, 1800) for opens in (1000, 1100, 1200)))
+        assert [(pause.start_ns, pause.duration_ms, pause.traces) for pause in result.pauses] == [
+            (ns(1200), 600, 3)
+        ]
+
+    def test_waits_that_overlap_but_end_one_by_one_are_not(self):
+        assert True not in verdicts(*(interrupted(opens, opens + 500) for opens in (1000, 1100, 1200)))
+
     def test_two_gaps_in_step_tell_nothing(self):
         assert verdicts(interrupted(1000, 1800), interrupted(1001, 1801)) == [None, None]
 
@@ -59,6 +75,30 @@ class TestPauses:
 
     def test_requests_that_were_seen_to_sleep_did_not_pause(self):
         assert True not in verdicts(*(interrupted(1000, 1800, evidence("sleep", 1000, 1800)) for _ in "abc"))
+
+
+class TestNode:
+    def blocked(self):
+        together = [interrupted(1000 + n, 1800, language="nodejs") for n in range(3)]
+        return [*together, interrupted(5000, 5300, language="nodejs")]
+
+    def test_a_pause_is_the_event_loop_in_findings_breakdowns_and_gains(self):
+        result = result_of(*self.blocked())
+        assert [(f.cause, f.basis, f.count) for f in result.findings] == [
+            ("event-loop", "inferred", 3),
+            ("unknown", "none", 1),
+        ]
+        assert result.endpoints[0].breakdown == {"event-loop": 2397, "unknown": 300, "work": 40}
+        assert [finding.gains[0].p50_without_ms for finding in result.findings] == [10, 808.5]
+
+    def test_it_can_be_ignored_by_that_cause(self):
+        result = result_of(*self.blocked(), ignore=["cause=event-loop"])
+        assert ([f.cause for f in result.findings], result.ignored_count) == (["unknown"], 3)
+        assert (result.endpoints[0].hidden_ms, result.warnings) == (300, [])
+
+    def test_a_pause_of_another_runtime_keeps_its_cause(self):
+        result = result_of(*(interrupted(1000 + n, 1800, language="java") for n in range(3)))
+        assert [(f.cause, f.paused) for f in result.findings] == [("unknown", 3)]
 
 
 def traffic(*periods, name="index", seed=1):
@@ -91,6 +131,13 @@ class TestCliffs:
     def test_a_full_stop_shows_while_the_export_goes_on(self):
         [cliff] = result_of(traffic((3, 600, 8)), traffic((6, 60, 1), name="health")).cliffs
         assert (cliff.span, cliff.after_per_min, cliff.after_p50_ms) == ("index", 0, None)
+
+    @pytest.mark.parametrize("late_ms", [15_000, MINUTE, 60 * MINUTE])
+    @pytest.mark.parametrize("strays", [1, 3])
+    def test_a_late_trace_through_many_endpoints_is_no_cliff_of_any(self, late_ms, strays):
+        calls = [server(name, 500 * n, 500 * n + 8) for n, name in enumerate(["a", "b", "c"] * 8)]
+        late = [trace(span("job", 0, 12_000, *calls), at=MINUTE + late_ms * (n + 1)) for n in range(strays)]
+        assert result_of(*(traffic((1, 900, 8), name=name) for name in "abc"), *late).cliffs == []
 
     @pytest.mark.parametrize(
         "periods",

@@ -128,9 +128,9 @@ def test_attributes_are_found_whatever_their_order_and_text(saved, lists, with_n
 
 
 @pytest.mark.parametrize("write", [x.lines, x.protobuf, x.clickhouse])
-def test_a_task_with_a_countdown_is_delayed(write, saved):
+def test_a_task_keeps_its_delay(write, saved):
     tags = [{"celery.eta": "2026-01-01T00:00:00"}, {"celery.countdown": "0"}, {}]
     spans, _ = spans_of(
         saved(write([step._replace(tags=each) for step, each in zip(STEPS, tags, strict=True)]))
     )
-    assert [span["delayed"] for span in spans] == [True, None, None]
+    assert [span["delay"] for span in spans] == ["2026-01-01T00:00:00", "0", None]

@@ -43,7 +43,7 @@ FIELDS = {
     "peer_system": "peersystem",
     "peer_address": "peeraddress",
     "queue_header": "queueheader",
-    "delayed": "delayed",
+    "delay": "delay",
     "attributes": "spanattributes attributes attributesstring tags details",
     "number_attributes": "attributesnumber",
     "resource": "resourceattributes resource resourcesstring servicetags",

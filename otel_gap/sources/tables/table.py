@@ -207,8 +207,6 @@ class Table:
         for field in SPAN_KEYS.keys() & self._layout.columns.keys():
             key = "server.address" if field == "broker" else SPAN_KEYS[field][0]
             values.set_default(key, self._labels(batch, field))
-        delayed = self._labels(batch, "delayed").map(lambda text: text if text.lower() in _TRUE else None)
-        values.set_default(attributes.DELAY_KEYS[0], delayed)
         resource = self._attributes(batch, "resource", warnings).origin_columns()
         for field in ("attributes", "number_attributes"):
             for key, labels in self._attributes(batch, field, warnings).by_key.items():
