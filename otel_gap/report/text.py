@@ -7,14 +7,12 @@ from otel_gap.analysis.baseline import GONE
 from otel_gap.analysis.endpoints import Endpoint
 from otel_gap.analysis.findings import Finding
 from otel_gap.analysis.result import Result
-from otel_gap.conventions import OUTSIDE_SPAN
 from otel_gap.durations import format_ms
 from otel_gap.report import wording
 from otel_gap.report.terminal import printable
 
 DEFAULT_TOP = 10
 _WIDTH = 100
-_WAITS = "it waits for messages, so its length is no delay"
 _MAX_CHARACTERS = 1000
 _MAX_SUSPECTS = 3
 
@@ -24,13 +22,13 @@ def render_text(result: Result, top: int = DEFAULT_TOP) -> str:
     gone = [finding for finding in reversed(result.findings) if finding.change == GONE]
     blocks = [
         [*_wrap(wording.headline(result)), *_wrap(f"Looked at {wording.looked_at(result)}.")],
-        _suspects(result, top),
-        _most_time(result, present),
         *(_stall(result, number) for number in range(min(len(result.stalls), top))),
         _more(len(result.stalls) - top, "stall"),
         _listed(
             "Cliffs", [wording.cliff_sentence(cliff) for cliff in result.cliffs], top, wording.CLIFF_ADVICE
         ),
+        _suspects(result, top),
+        _most_time(result, present),
         *(_finding(number, finding) for number, finding in enumerate(present[:top], 1)),
         _more(len(present) - top, "finding"),
         _listed("Gone since the baseline", [_gone(finding) for finding in gone], top),
@@ -78,8 +76,8 @@ def _suspects(result: Result, top: int) -> Iterator[str]:
 def _most_time(result: Result, findings: Sequence[Finding]) -> Iterator[str]:
     """All of the largest endpoint's time, since the gaps can be a small part of what is slow."""
     endpoint = wording.main_endpoint(result)
-    in_queue = sum(finding.total_ms for finding in findings[:1] if finding.position in OUTSIDE_SPAN)
-    if endpoint and endpoint.total_ms > in_queue and (spent := wording.time_spent(endpoint)):
+    is_small = bool(endpoint and findings and endpoint.total_ms < findings[0].total_ms / 2)
+    if endpoint and not is_small and (spent := wording.time_spent(endpoint)):
         calls = f"{wording.counted(endpoint.calls, 'call')}, {format_ms(endpoint.total_ms)}"
         yield from _wrap(
             f'Most time: "{endpoint.span}" of {wording.service_name(endpoint)} ({calls})', "", "   "
@@ -87,7 +85,7 @@ def _most_time(result: Result, findings: Sequence[Finding]) -> Iterator[str]:
         yield from _fields(
             [
                 ("Spent on", spent),
-                ("By design", _WAITS if endpoint.long_by_design else None),
+                ("That is", wording.largest_label(endpoint)),
                 ("Slow calls", wording.slow_against_typical(endpoint)),
             ]
         )

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from otel_gap.analysis.agent_reports import Deliveries, Stall
 from otel_gap.analysis.baseline import GONE, NEW
+from otel_gap.analysis.breakdown import SHORT_GAPS, WORK
 from otel_gap.analysis.cliffs import Cliff
 from otel_gap.analysis.endpoints import Endpoint
 from otel_gap.analysis.findings import Finding
@@ -31,6 +32,10 @@ _INFERRED_INSIDE = "this send span lasts until the broker's ack, and its parent 
 _BY_DESIGN = {
     "stream": "a streaming RPC, to judge by its name",
     "countdown": "the message was sent with a delay",
+}
+_LABELS = {
+    WORK: "work is time in spans that have no children; only spans inside them can say more",
+    SHORT_GAPS: "short-gaps is time that no span covers, in stretches under --min-gap",
 }
 _MAX_LABELS = 4  # in a sentence about a breakdown
 _MIN_SLOWER = 1.25  # slow calls that are nearer to the typical ones than this tell nothing
@@ -94,10 +99,7 @@ def lower_minimum(result: Result) -> str:
     if lower := [ms for ms in round_values if ms <= longest]:
         option = f"{lower[-1] / 1000:g}s" if lower[-1] >= 1000 else f"{lower[-1]:g}ms"
         return f"The longest unexplained stretch is {format_ms(longest)}; --min-gap {option} shows it."
-    return (
-        "No lower --min-gap would show more: the time is in spans that have no children, and only spans "
-        "inside those can say what they did."
-    )
+    return "No lower --min-gap would show more: spans cover all of the time."
 
 
 def shown_suspects(result: Result) -> list[Suspect]:
@@ -122,6 +124,13 @@ def time_spent(endpoint: Endpoint) -> str | None:
     rest = 1 - sum(share for _, share in shown)
     shown += [("the rest", rest)] if shares and rest >= 0.005 else []
     return ", ".join(f"{share:.0%} {label}" for label, share in shown) or None
+
+
+def largest_label(endpoint: Endpoint) -> str | None:
+    """What the breakdown's first label means, where it is no cause or callee."""
+    if endpoint.long_by_design:
+        return "mostly a poll or a stream, which is long by design"
+    return _LABELS.get(next(iter(endpoint.breakdown), ""))
 
 
 def slow_against_typical(endpoint: Endpoint) -> str | None:
