@@ -29,8 +29,8 @@ class AttributeColumns:
     @classmethod
     def of_maps(cls, maps: Sequence[Attributes]) -> "AttributeColumns":
         """With a row for each map."""
-        keys: set[str] = set().union(*maps)
-        kept = filter(attributes.is_kept, keys)
+        keys: set[object] = set().union(*maps)
+        kept = [key for key in keys if isinstance(key, str) and attributes.is_kept(key)]
         return cls(len(maps), {key: Labels.of([each.get(key) for each in maps]) for key in kept})
 
     @classmethod

@@ -3,6 +3,7 @@
 import codecs
 import io
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, NoReturn
 
@@ -86,14 +87,12 @@ def decode(block: tuple[list[str | bytes], int], options: ReadOptions) -> tuple[
     contents, _ = block
     decoded = DecodedSpans(options)
     documents = Documents(decoded)
-    try:
+    with suppress(Unreadable):
         taken = [_take(content, documents, decoded) for content in contents]
         decoded.flush()
-    except Unreadable:  # reading each alone finds the file that the message must name
-        return DecodedSpans(), [False] * len(contents)
-    if decoded.skipped.count or decoded.warnings or not decoded.has_spans():
-        return DecodedSpans(), [False] * len(contents)
-    return decoded, taken
+        if decoded.has_spans() and not (decoded.skipped.count or decoded.warnings):
+            return decoded, taken
+    return DecodedSpans(), [False] * len(contents)
 
 
 def _take(content: str | bytes, documents: Documents, decoded: DecodedSpans) -> bool:

@@ -36,7 +36,9 @@ FORMS = {
     "console in compose": lambda: b"".join(b"app-1  | " + line for line in x.console().splitlines(True)),
     "csv": x.clickhouse,
     "csv from excel": lambda: (
-        codecs.BOM_UTF8 + b"Traces\r\n\r\n" + x.clickhouse(delimiter=";").replace(b"\n", b"\r\n")
+        codecs.BOM_UTF8
+        + b'Traces of {service="shop"}\r\n\r\n'
+        + x.clickhouse(delimiter=";").replace(b"\n", b"\r\n")
     ),
     "csv in lower case": lambda: re.sub(rb"^.*", lambda m: m[0].lower(), x.clickhouse(delimiter="\t")),
     "in a code fence": lambda: b"```json\n" + dumps(x.jaeger(), indent=1) + b"\n```\n",
@@ -132,3 +134,31 @@ def test_a_request_decodes_to_a_batch_and_counts_its_bad_spans(module, write):
     assert not module.decode_request(write([])).batches
     with pytest.raises(InputError, match="not an OTLP"):
         module.decode_request(write(STEPS)[:-3])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_each_child_of_a_shared_zipkin_id_stays_with_the_host_that_it_ran_on(order, saved):
+    steps = [
+        Step("b", "", "shop", "send", 4, 0, 1, {}),
+        Step("b", "a", "stock", "first", 5, 2, 8, {}),
+        Step("b", "a", "mail", "second", 5, 3, 9, {}),
+        Step("c", "b", "shop", "beside the sender", 3, 0, 1, {}),
+        Step("d", "b", "mail", "on the second", 3, 4, 5, {}),
+        Step("e", "b", "other", "elsewhere", 3, 4, 5, {}),
+    ]
+    spans, _ = spans_of(saved(dumps(x.zipkin(steps[::order]))))
+    assert {span["name"]: (span["span_id"], span["parent_id"]) for span in spans} == {
+        "send": ("b", "a"),
+        "first": ("b.1", "b"),
+        "second": ("b.2", "b"),
+        "beside the sender": ("c", "b"),
+        "on the second": ("d", "b.2"),
+        "elsewhere": ("e", "b.1"),
+    }
+
+
+def test_a_bad_span_among_many_in_a_log_is_named_by_its_own_line(saved):
+    good = x.console().replace(b"Infinity", b"1")
+    assert len(spans_of(saved(good * 50))[0]) == 200
+    spans, (warning,) = spans_of(saved(good * 20 + good.replace(b"2025-06", b"soon", 1) + good * 20))
+    assert (len(spans), f"(line {20 * good.count(10) + 2}: 'soon" in warning) == (163, True)

@@ -274,3 +274,10 @@ def test_a_bad_json_row_is_named_by_its_line_and_a_log_line_is_no_row(saved):
     }
     spans, (warning,) = spans_of(saved(b"\n".join(map(x.dumps, [*rows, logged]))))
     assert (len(spans), "skipped 1 bad record (line 3: 'long'" in warning) == (3, True)
+
+
+def test_json_rows_with_an_ambiguous_unit_are_refused_by_name(saved):
+    row = {"trace_id": "t", "span_id": "s", "parent_id": None, "start": MOMENT, "duration": 250}
+    with pytest.raises(InputError, match="export: the unit of duration"):
+        spans_of(saved(x.dumps([row])))
+    assert durations(spans_of(saved(x.dumps([row])), time_unit="ms")[0]) == [250]

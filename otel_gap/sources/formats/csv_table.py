@@ -26,6 +26,7 @@ from otel_gap.sources.tables.table import Table
 PLACE = "row"
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 30
+_JSON = re.compile(rb'\{\s*(?:"|$)')
 
 
 class Header(NamedTuple):
@@ -48,7 +49,7 @@ def _find_header(head: bytes, options: ReadOptions) -> Header | None:
     candidates, end = [], 0
     for number, line in enumerate(head.splitlines(keepends=True)[:_TITLE_LINES], 1):
         end += len(line)
-        if b"{" in line or len(line) > csv.field_size_limit():
+        if _JSON.search(line) or len(line) > csv.field_size_limit():
             break
         text = line.decode(errors="replace").replace("\0", "")
         for delimiter in _DELIMITERS:

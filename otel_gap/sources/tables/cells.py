@@ -137,10 +137,9 @@ def _structure(cell: object) -> Any:
 
 
 def as_map(content: Any) -> dict[str, Any]:
-    if isinstance(content, dict) and all(type(key) is str for key in content):
+    if isinstance(content, dict):
         return content
-    items = content.items() if isinstance(content, dict) else content or ()
-    pairs = [(item["key"], item["value"]) if isinstance(item, dict) else item for item in items]
+    pairs = [(item["key"], item["value"]) if isinstance(item, dict) else item for item in content or ()]
     return {str(key): value for key, value in pairs}
 
 

@@ -58,12 +58,14 @@ class Notation:
     def dot_is_decimal(self) -> bool:
         return "." in self._decimal_marks or not (self._decimal_marks or "." in self._doubtful_marks)
 
-    def number(self, text: str, column: str, *, is_whole: bool) -> int | Decimal | None:
+    def number(
+        self, text: str, column: str, *, is_whole: bool, is_duration: bool = True
+    ) -> int | Decimal | None:
         """`is_whole` says that the column can have no fractions."""
         if text.isdecimal() and len(text) < 30:
             return int(text)
         text = normalize("NFKC", text).replace("\u2212", "-").removeprefix("'")
-        if (rounded := _ROUNDED.fullmatch(text)) and int(rounded[1]) >= 9:
+        if (rounded := _ROUNDED.fullmatch(text)) and int(rounded[1]) >= (11 if is_duration else 9):
             raise Unreadable(
                 f"a spreadsheet has rounded the times in {column}, as in {text}: export them again as text"
             )

@@ -99,7 +99,8 @@ class TimeColumn:
         return self._has_serials and bool(re.fullmatch(r"\d{5}(?:[.,]\d{1,20})?", text))
 
     def _number(self, text: str) -> int | Decimal | None:
-        return self._notation.number(text, self.name, is_whole=self._unit == "ns")
+        is_whole = self._unit == "ns" or self.name.endswith(".duration.us")  # Elastic's is an integer
+        return self._notation.number(text, self.name, is_whole=is_whole, is_duration=self._is_duration)
 
     def _unit_of(self, typical: int | Decimal) -> str:
         for unit, scale in TIME_UNITS.items():
