@@ -91,7 +91,8 @@ def _routed(task: Task, output: Output) -> Iterator[Parcel]:
     for name, value in output.items():
         if isinstance(value, list):
             yield Parcel(Topic.DRIVER, name, value)
-        elif name == "final_gaps":
+            continue
+        if name == "final_gaps":
             yield Parcel(Topic.GAPS, None, value)
         for number, stage in enumerate(SPARK_STAGES):
             if name in stage.reads:

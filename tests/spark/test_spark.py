@@ -13,6 +13,7 @@ import otel_gap.spark
 from otel_gap.alerts import write_alerts
 from otel_gap.sources.formats import parquet
 from tests.analysis.builders import (
+    EPOCH_NS,
     client,
     consumer,
     evidence,
@@ -33,7 +34,8 @@ pytestmark = pytest.mark.slow
 def gaps_as_local(analysis):
     order = ["duration_ms", "start_ns", "trace_id", "span_id"]
     gaps = analysis.gaps.toArrow().to_pandas().sort_values(order, ascending=[False, True, True, True])
-    return gaps.astype({"code_line": "Int64", "process_pause": "boolean"}).reset_index(drop=True)
+    types = dict.fromkeys(("code_line", "end_ns", "pieces", "repeats"), "Int64")
+    return gaps.astype(types | {"process_pause": "boolean", "n_plus_one": "boolean"}).reset_index(drop=True)
 
 
 def assert_same(distributed, local):
@@ -96,6 +98,13 @@ def varied_traces():
     for line in ("7", "12"):
         code = {"code.file.path": "app.py", "code.line.number": line}
         yield trace(server("GET /sleepy", 0, 300, evidence("sleep", 0, 300, code)), at=int(line) * 1000)
+    for number in range(4):
+        yield trace(server("GET", 0, 500, service="node", language="nodejs", route="/posts"), at=number)
+        queries = (client("SELECT", 40 * n, 40 * n + 1, peer_system="mysql") for n in range(9))
+        yield trace(server("GET /list", 0, 400 + 90 * number, *queries, environment=f"zone-{number % 2}"))
+    yield trace(server("POST /java", 0, 900, send(0, 890, scope="io.opentelemetry.kafka-clients-0.11")))
+    yield trace(server("GET /proxied", 800, 810, queue_header=f"t={EPOCH_NS // 1000}"))
+    yield trace(server("tv.Shows/Watch", 0, 60_000))
     yield trace(client("GET", 0, 400, server("GET /skewed", 900, 910, service="far")))
     yield trace(span("stall", 0, 9, scope="otel_gap", details=stall))
     yield trace(span("deliver orders", 0, 9, scope="otel_gap", details={"error.type": "Timeout"}))
@@ -111,7 +120,8 @@ def test_what_spans_several_traces_is_as_local_in_every_report(spark, tmp_path):
 
     report = json.loads(local.report("json"))
     assert all(report[key] for key in ("pauses", "cliffs", "stalls", "deliveries", "warnings", "ignored"))
-    assert {"broker-queue", "sleep"} <= set(local.findings.cause)
+    assert {"broker-queue", "sleep", "event-loop"} <= set(local.findings.cause)
+    assert {"scattered", "inside", "queued"} <= set(local.findings.position)
     assert {"new", "gone"} <= set(local.findings.change)
     assert any(local.findings.traits)
     assert_same(distributed, local)
