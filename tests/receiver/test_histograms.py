@@ -1,7 +1,10 @@
+from types import SimpleNamespace
+
 from otel_gap.alerts.streams import OPERATIONS
 from otel_gap.analysis.partition import analyze_partition
 from otel_gap.analysis.selection import Selection
 from otel_gap.receiver.histograms import Histogram
+from otel_gap.receiver.pipeline import Pipeline
 from tests.analysis.builders import server, table, trace
 
 
@@ -46,3 +49,37 @@ def test_unruly_names_are_folded_and_crowd_out_no_other_service():
 def test_services_are_bounded_too():
     series = counts(recorded([(word(n), "GET /", 1) for n in range(1000)]))
     assert (len(series), series["other", "other"]) == (201, 800)
+
+
+def test_the_gap_metric_keeps_routes_and_environments_apart_and_leaves_streams_out():
+    settings = SimpleNamespace(
+        quiet=1, max_wait=1, max_held_bytes=2**24, max_request_bytes=2**20, min_gap=0.1, ignore=()
+    )
+    pipeline = Pipeline(settings, decoders=SimpleNamespace(size=1))
+
+    def receive(*traces):
+        pipeline._holding.add(table(*traces).to_batches()[0], now=0)
+        pipeline.sweep()
+
+    def together(route, at):
+        request = {"route": route, "language": "nodejs", "environment": "prod"}
+        return [trace(server("GET", 0, 500, **request), at=at + n) for n in range(3)]
+
+    receive(trace(server("GET", 0, 5, environment="prod"), at=9250))
+    receive(
+        *together("/blocked", 0),
+        *together("/while-it-ran", 9000),
+        trace(server("GET", 0, 500, route="/blocked", namespace="search")),
+        trace(server("tv.Shows/Watch", 0, 60_000)),
+    )
+    labels = ("service_namespace", "deployment_environment_name", "span_name", "otel_gap_cause")
+    samples = [sample for family in pipeline.collect() for sample in family.samples]
+    assert {
+        tuple(map(sample.labels.get, labels)): sample.value
+        for sample in samples
+        if sample.name == "otel_gap_gap_duration_seconds_count"
+    } == {
+        (None, "prod", "GET /blocked", "event-loop"): 3,
+        (None, "prod", "GET /while-it-ran", "unknown"): 3,
+        ("search", None, "GET /blocked", "unknown"): 1,
+    }
