@@ -74,6 +74,25 @@ def test_a_real_jaeger_obeys_the_limit_and_the_times(real):
         spans_of(real, trace_ids=["cd" * 16])
 
 
+@pytest.mark.slow
+def test_a_child_that_only_follows_its_parent_is_the_same_through_both_apis(tmp_path):
+    link = {
+        "traceId": TRACE,
+        "spanId": x.STEPS[0].id,
+        "attributes": x.pairs({"opentracing.ref_type": "follows_from"}),
+    }
+    with jaeger_2(tmp_path) as (url, send):
+        send(x.otlp(x.STEPS[:1]))
+        send(x.otlp(x.STEPS[2:3], links=[link]))
+        eventually(lambda: count(url, trace_ids=[TRACE]) == 2, "Jaeger to store the trace")
+        for api in ("api", "api/v3"):
+            spans, _ = spans_of(f"{url}/{api}/traces/{TRACE}")
+            assert {span["name"]: span["follows_from"] for span in spans} == {
+                "POST /café": False,
+                "GET": True,
+            }, api
+
+
 @pytest.mark.parametrize(
     "routes",
     [

@@ -40,6 +40,7 @@ OBJECTS = {
     f"{DAY}/hour=15/minute=07/logs_105.json": b'{"resourceLogs": []}',
     f"{DAY}/hour=16/minute=00/traces_106.json": dumps(x.otlp(trace=LATER)),
     "exports/mixed/a b+c%é[1].json": dumps(x.otlp()),
+    "exports/apps/shop-logs_2025-06-15.json": x.console(),
     "exports/mixed/notes.txt": b"nothing here",
     "exports/mixed/.hidden.json": dumps(x.otlp(trace=LATER)),
     "exports/tables/spans.parquet": (ROOT / "tests/sources/data/span-table-v1.parquet").read_bytes(),
@@ -86,6 +87,7 @@ def test_the_command_analyses_what_the_collector_wrote():
         ("exports/otel/**", {TRACE, LATER}, 8),
         ("exports/mixed/a b+c%é[1].json", {TRACE}, 4),
         ("exports/mixed/*.json", {TRACE}, 4),
+        ("exports/apps", {TRACE}, 4),
     ],
 )
 def test_a_key_a_prefix_or_a_glob_chooses_the_objects(path, traces, count):

@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from tests.servers import collector, jaeger, java_agent, kafka, opensearch, prometheus, seaweedfs, zipkin
-from tests.servers.pythons import interpreter
+from tests.servers.pythons import python_with
 
 SERVERS = {
     "Collector": collector.otelcol,
@@ -20,8 +20,8 @@ SERVERS = {
     "Zipkin": zipkin.zipkin_jar,
     "SeaweedFS": seaweedfs.weed,
     "OpenSearch": opensearch.opensearch_environment,
-    "Python 3.12": partial(interpreter, "3.12"),
-    "Python 3.13": partial(interpreter, "3.13"),
+    "Python 3.12": partial(python_with, "3.12"),
+    "Python 3.13": partial(python_with, "3.13"),
 }
 
 

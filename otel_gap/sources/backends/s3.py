@@ -21,8 +21,8 @@ from otel_gap.sources.paths import File
 # An exporter writes many small objects, and fetching them in turn would mostly wait.
 _FETCHED_AHEAD = 16
 _MAX_FETCHED_BYTES = 8 * MIB
-# The Collector's S3 exporter puts these beside its traces. As protobuf, they look like broken traces.
-_OTHER_SIGNAL = re.compile(r"(logs|metrics)_[0-9a-f-]+\.(json|binpb)(\.gz|\.zst)?$")
+# The Collector's S3 exporter puts these beside its traces. Only in JSON does their content say so.
+_OTHER_SIGNAL = re.compile(r"(logs|metrics)_[0-9a-f-]+\.binpb(\.gz|\.zst)?$")
 _ADVICE = {
     "ACCESS_DENIED|ACCESS_KEY|SIGNATURE|Expired|status 403": "access is denied: check the AWS credentials",
     "NO_SUCH_BUCKET": "there is no such bucket",
