@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 WORTHWHILE_BYTES = 32 << 20  # less is read before the workers have started
 MAX_WORKERS = 4  # each takes about 80 MB
 _GC_THRESHOLD = 50_000  # imports and decoders make many objects, and next to no garbage
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 _may_fork = False
 
@@ -49,8 +50,19 @@ def _prepare_worker(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
     gc.freeze()
     gc.set_threshold(_GC_THRESHOLD)
+    if sys.platform == "linux":
+        _keep_freed_memory()
     if os.name == "posix":
         threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+
+
+def _keep_freed_memory() -> None:
+    """glibc gives each block's memory back, and faulting it in again takes a sixth of a worker's time."""
+    import ctypes
+
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        mallopt(_M_MMAP_THRESHOLD, 16 << 20)
 
 
 def _end_with(parent: int) -> None:

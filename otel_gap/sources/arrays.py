@@ -56,9 +56,9 @@ def to_mask(values: pa.Array) -> Mask:
     return to_numpy(values.cast(pa.int8())).astype(np.bool_)
 
 
-def flags(values: ArrayLike, valid: Mask | None = None) -> pa.Array:
+def flags(values: ArrayLike) -> pa.Array:
     mask = np.asarray(values, np.bool_)
-    return pa.Array.from_buffers(pa.bool_(), len(mask), [_bits(valid), _bits(mask)])
+    return pa.Array.from_buffers(pa.bool_(), len(mask), [None, _bits(mask)])
 
 
 def _strings(data: bytes, lengths: NDArray[Any], valid: Mask | None = None) -> pa.Array:
