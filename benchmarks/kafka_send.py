@@ -1,6 +1,6 @@
-"""CPU per send for the bare client, the stock instrumentation and the agent, in one run.
+"""CPU per send for the bare client, its stock instrumentation, and that with the agent, in one run.
 
-    python -m benchmarks.kafka_send [--rounds 15] [--broker kafka|embedded]
+    python -m benchmarks.kafka_send [--rounds 15] [--broker kafka|embedded] [CLIENT...]
 
 The three take turns in short rounds, so that a change in the machine's speed meets them all alike.
 Every send is sampled, under a request's span, and goes through the SDK's batch processor to an exporter
@@ -8,12 +8,18 @@ that drops it. A round's time for the process lasts until its records are acked 
 """
 
 import argparse
+import asyncio
 import gc
 import time
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from statistics import median
 
+import aiokafka
+import confluent_kafka
 import kafka
+from opentelemetry.instrumentation.aiokafka import AIOKafkaInstrumentor
+from opentelemetry.instrumentation.confluent_kafka import ConfluentKafkaInstrumentor
 from opentelemetry.instrumentation.kafka import KafkaInstrumentor
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
@@ -25,7 +31,7 @@ from tests.servers.kafka import Kafka
 
 TOPIC = "benchmark"
 VALUE = b"x" * 100
-SENDS_PER_ROUND = {"send": 2000, "send + get": 400}
+SENDS_PER_ROUND = {"send": 2000, "send + wait": 400}
 
 
 def providers():
@@ -34,56 +40,113 @@ def providers():
 
 @contextmanager
 def broker(kind):
-    """The settings of a client for a broker that has the topic."""
+    """The address of a broker that has the topic, and what else kafka-python needs for it."""
     with Kafka() if kind == "kafka" else EmbeddedBroker() as server:
         server.create_topic(TOPIC)
         yield {"bootstrap_servers": server.bootstrap} if kind == "kafka" else server.client_config
 
 
-def one_round(producer, tracer_provider, workload):
+@contextmanager
+def kafka_python(config):
+    """Each client gives a function that sends so many records, and one that waits for all."""
+    producer = kafka.KafkaProducer(**config)
+
+    def send(count, waits):
+        for _ in range(count):
+            future = producer.send(TOPIC, VALUE)
+            if waits:
+                future.get(30)
+
+    yield send, producer.flush
+    producer.close()
+
+
+@contextmanager
+def aio_kafka(config):
+    async def start():
+        producer = aiokafka.AIOKafkaProducer(bootstrap_servers=config["bootstrap_servers"])
+        await producer.start()
+        return producer
+
+    async def send(count, waits):
+        for _ in range(count):
+            future = await producer.send(TOPIC, VALUE)
+            if waits:
+                await future
+
+    with asyncio.Runner() as runner:
+        producer = runner.run(start())
+        yield (
+            lambda *how: runner.run(send(*how), context=copy_context()),
+            lambda: runner.run(producer.flush()),
+        )
+        runner.run(producer.stop())
+
+
+@contextmanager
+def confluent(config):
+    producer = confluent_kafka.Producer({"bootstrap.servers": config["bootstrap_servers"], "linger.ms": 0})
+
+    def send(count, waits):
+        for _ in range(count):
+            producer.produce(TOPIC, VALUE)
+            producer.flush(30) if waits else producer.poll(0)
+
+    yield send, producer.flush
+
+
+CLIENTS = {
+    "kafka-python": (kafka_python, KafkaInstrumentor),
+    "aiokafka": (aio_kafka, AIOKafkaInstrumentor),
+    "confluent-kafka": (confluent, ConfluentKafkaInstrumentor),
+}
+
+
+def one_round(client, tracer_provider, workload):
     """Microseconds of CPU per send: on this thread, and for the process."""
-    sends = SENDS_PER_ROUND[workload]
+    (send, flush), sends = client, SENDS_PER_ROUND[workload]
+    send(5, True)  # past the connection and the metadata
     gc.collect()
     with tracer_provider.get_tracer("benchmark").start_as_current_span("request"):
         process, thread = time.process_time(), time.thread_time()
-        for _ in range(sends):
-            future = producer.send(TOPIC, VALUE)
-            if workload == "send + get":
-                future.get(30)
+        send(sends, workload != "send")
         thread = time.thread_time() - thread
-    producer.flush()
+    flush()
     tracer_provider.force_flush()
     return thread / sends * 1e6, (time.process_time() - process) / sends * 1e6
+
+
+def measure(name, config, rounds):
+    connect, stock = CLIENTS[name]
+    sdk = providers()
+    modes = {"bare": (), "stock": (stock,), "ours": (GapInstrumentor, stock)}
+    for workload in SENDS_PER_ROUND:
+        rows = {mode: [] for mode in modes}
+        for _ in range(rounds):
+            for mode, instrumentors in modes.items():
+                with ExitStack() as stack:
+                    for instrumentor in instrumentors:
+                        stack.enter_context(instrumented(instrumentor(), **sdk))
+                    client = stack.enter_context(connect(config))
+                    rows[mode].append(one_round(client, sdk["tracer_provider"], workload))
+        for column, where in enumerate(("calling thread", "process")):
+            bare, theirs, ours = (median(row[column] for row in each) for each in rows.values())
+            print(
+                f"{f'{name}, {workload}, {where}':46}{bare:8.1f}{theirs:8.1f}{ours:8.1f}{ours / theirs:12.2f}"
+            )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--broker", choices=["kafka", "embedded"], default="kafka")
+    parser.add_argument("clients", nargs="*", default=list(CLIENTS))
     arguments = parser.parse_args()
-    sdk = providers()
-    modes = {
-        "bare": nullcontext,
-        "stock": lambda: instrumented(KafkaInstrumentor(), **sdk),
-        "ours": lambda: instrumented(GapInstrumentor(), detect="kafka", **sdk),
-    }
-    print(
-        f"kafka-python {kafka.__version__}; microseconds of CPU per send; median of {arguments.rounds} rounds"
-    )
-    print(f"{'':28}{'bare':>8}{'stock':>8}{'ours':>8}{'ours/stock':>12}")
+    print(f"microseconds of CPU per send; median of {arguments.rounds} rounds")
+    print(f"{'':46}{'bare':>8}{'stock':>8}{'ours':>8}{'ours/stock':>12}")
     with broker(arguments.broker) as config:
-        producer = kafka.KafkaProducer(**config)
-        for workload in SENDS_PER_ROUND:
-            rounds = {mode: [] for mode in modes}
-            for _ in range(1 + arguments.rounds):
-                for mode, turned_on in modes.items():
-                    with turned_on():
-                        rounds[mode].append(one_round(producer, sdk["tracer_provider"], workload))
-            for column, where in enumerate(("calling thread", "process")):
-                # The first round warms up.
-                bare, stock, ours = (median(row[column] for row in rows[1:]) for rows in rounds.values())
-                print(f"{f'{workload}, {where}':28}{bare:8.1f}{stock:8.1f}{ours:8.1f}{ours / stock:12.2f}")
-        producer.close()
+        for name in arguments.clients:
+            measure(name, config, arguments.rounds)
 
 
 if __name__ == "__main__":

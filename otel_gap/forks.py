@@ -64,13 +64,13 @@ def fork_safe(instrument: InstrumentT) -> InstrumentT:
 
 def _reset_instruments() -> None:
     for instrument in list(_instruments):
-        for storage, matches in _storages(instrument):
+        for storage, matches in storages_of(instrument):
             storage._lock = threading.RLock()
             for match in matches:
                 match._lock, match._attributes_aggregation = threading.Lock(), {}
 
 
-def _storages(proxy: Instrument) -> Iterator[tuple[Any, list[Any]]]:
+def storages_of(proxy: Instrument) -> Iterator[tuple[Any, list[Any]]]:
     """The SDK's storage for each reader, and the instrument's series there, one set for each view."""
     instrument = getattr(proxy, "_real_instrument", proxy)
     consumer = getattr(instrument, "_measurement_consumer", None)

@@ -27,7 +27,7 @@ _CLIENTS = {"kafka-python": "kafka", "aiokafka": "aiokafka", "confluent-kafka": 
 _NEIGHBOURS = {
     "ddtrace": "its provider (DD_TRACE_OTEL_ENABLED) takes no span processor: no live gaps or stalls",
     "sentry-sdk": "with its span processor, a gap is judged on the request's thread, to join its trace",
-    "logfire": "turn the agent on after logfire.configure(), which replaces the span processors",
+    "logfire": "turn the agent on in code: under a launcher, its provider is not the global one",
     "gevent": compatibility.GREEN_THREADS,
     "eventlet": compatibility.GREEN_THREADS,
 }

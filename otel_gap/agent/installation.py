@@ -52,10 +52,8 @@ def distro_conflict() -> str | None:
     vendors = [each for each in found if each.dist and each.dist.name.replace("_", "-") != _STOCK_DISTRO]
     if not vendors or len(vendors) == len(found):
         return None
-    configurators = [each.name for each in entry_points(group="opentelemetry_configurator")]
-    if os.environ.get("OTEL_PYTHON_DISTRO") and (
-        os.environ.get("OTEL_PYTHON_CONFIGURATOR") or not configurators
-    ):
+    chosen = [each for each in found if each.name == os.environ.get("OTEL_PYTHON_DISTRO")]
+    if len(chosen) == 1:  # but Elastic's has the same name as the stock one
         return None
     vendor = vendors[0].dist.name if vendors[0].dist else vendors[0].name
     return (

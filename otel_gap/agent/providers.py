@@ -18,9 +18,14 @@ def takes_processors(provider: Any) -> bool:
     return hasattr(provider, "add_span_processor")
 
 
+def unwrap(provider: Any) -> Any:
+    """Logfire's provider holds the SDK's, and swaps it for a new one at each `configure()`."""
+    return getattr(provider, "provider", provider)
+
+
 def processor_list(provider: Any) -> Any:
-    """The SDK's processor that calls all the others, or None. Logfire wraps the SDK's provider in its own."""
-    return getattr(getattr(provider, "provider", provider), "_active_span_processor", None)
+    """The SDK's processor that calls all the others, or None."""
+    return getattr(unwrap(provider), "_active_span_processor", None)
 
 
 def add_processor_first(provider: Any, processor: object) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from opentelemetry.metrics import Histogram, Meter
 from opentelemetry.trace import Tracer, TracerProvider
 
-from otel_gap.agent.providers import resolve
+from otel_gap.agent.providers import resolve, unwrap
 from otel_gap.conventions import BUCKET_EDGES, ENVIRONMENT, NAMESPACE
 from otel_gap.forks import fork_safe
 
@@ -23,7 +23,7 @@ class Runtime:
 
     def labels(self) -> dict[str, str]:
         """What every measurement carries, since Prometheus drops most of a resource's attributes."""
-        known = getattr(getattr(resolve(self.tracer_provider), "resource", None), "attributes", {})
+        known = getattr(getattr(unwrap(resolve(self.tracer_provider)), "resource", None), "attributes", {})
         found = {
             NAMESPACE: known.get(NAMESPACE),
             ENVIRONMENT: known.get(ENVIRONMENT) or known.get(_OLD_ENVIRONMENT),

@@ -39,7 +39,7 @@ def start(runtime: Runtime) -> Callable[[], None]:
     if reason := compatibility.reason_to_stay_off(providers.resolve(runtime.tracer_provider)):
         warn_once(reason)
         return lambda: None
-    return Session(runtime).shutdown
+    return Session(runtime).close
 
 
 class Session:
@@ -49,7 +49,8 @@ class Session:
         self._runtime = runtime
         min_gap = max(1, round(runtime.min_gap * 1e9))
         self._tick = min(_MAX_TICK, max(_MIN_TICK, min_gap // 5))
-        self._provider: Any = None
+        self._provider: Any = None  # that has the tracker
+        self._is_wrapped = False
         self._watchdog: Watchdog | None = None
         self._stalls: StallWatch | None = None
         self._worker: Worker | None = None
@@ -81,7 +82,13 @@ class Session:
         self._run_postponed()
         return (worker := self._worker) is None or worker.flush(timeout, _FLUSH_PATIENCE)
 
-    def shutdown(self) -> None:
+    def on_shutdown(self) -> None:
+        if self._is_wrapped:  # and so may be followed by another
+            self.flush()
+        else:
+            self.close()
+
+    def close(self) -> None:
         if self._is_closed:
             return
         self._is_closed = True
@@ -144,12 +151,15 @@ class Session:
     def _join_provider(self) -> None:
         """The application may set its provider after it has turned the agent on."""
         provider = providers.resolve(self._runtime.tracer_provider)
+        inner = providers.unwrap(provider)
+        if inner is self._provider or providers.is_unset(provider):
+            return
         if reason := compatibility.reason_to_stay_off(provider):
             warn_once(reason)
-            self.shutdown()
-        elif providers.takes_processors(provider):
-            self._provider = provider
-            providers.add_processor_first(provider, self._tracker)
+            self.close()
+        elif providers.takes_processors(inner):
+            self._provider, self._is_wrapped = inner, inner is not provider
+            providers.add_processor_first(inner, self._tracker)
 
     def _submit(self, call: Callable[[], None], at_once: bool = False) -> None:
         if at_once or (worker := self._worker) is None or compatibility.threads_are_green():
@@ -173,7 +183,7 @@ class Session:
             warn_once(compatibility.GREEN_THREADS)
             self._stop_threads(wait=False)
             return False
-        if self._provider is None:
+        if self._provider is None or self._is_wrapped:
             self._join_provider()
         spans, now = self._tracker.open.copy(), time.time_ns()
         if is_needed := bool(spans) and not have_just_begun(spans, now, self._tick):

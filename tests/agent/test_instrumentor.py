@@ -1,6 +1,8 @@
 import os
 import subprocess
 import sys
+from datetime import timedelta
+from decimal import Decimal
 
 import pytest
 
@@ -29,7 +31,16 @@ def test_an_argument_beats_its_variable_which_beats_the_default(monkeypatch):
     assert settings.stall_exempt == ("GET /events*", "websocket")
 
 
-@pytest.mark.parametrize("option", [{"detect": "everything"}, {"min_gap": "100"}, {"stall_after": -1}])
+@pytest.mark.parametrize("quarter", ["250ms", 0.25, timedelta(milliseconds=250), Decimal("0.25")])
+def test_a_duration_is_text_a_number_or_a_timedelta(quarter):
+    settings = read_settings(min_gap=quarter, stall_after=quarter)
+    assert (settings.min_gap, settings.stall_after) == (0.25, 0.25)
+
+
+BAD_DURATIONS = ("100", -1, timedelta(seconds=-1), float("nan"), float("inf"), True, [1])
+
+
+@pytest.mark.parametrize("option", [{"detect": "everything"}, *({"min_gap": each} for each in BAD_DURATIONS)])
 def test_a_bad_argument_is_refused(option):
     with pytest.raises(InputError):
         GapInstrumentor().instrument(**option)

@@ -31,6 +31,17 @@ def with_packages(*requirements):
     return {**os.environ, "PYTHONPATH": os.pathsep.join([str(folder), str(ROOT)])}
 
 
+def environment_with(*requirements):
+    """The `bin` folder of an environment that has these packages, and nothing of ours."""
+
+    def install(folder):
+        install_step(sys.executable, "-m", "venv", "--without-pip", folder)
+        pip = (sys.executable, "-m", "pip", "--python", folder / "bin" / "python")
+        install_step(*pip, "install", "--no-compile", *requirements)
+
+    return installed(_cache_name("environment", (sys.version, *requirements)), install) / "bin"
+
+
 def python_with(release, *requirements):
     """The path of a Python such as "3.13" that has these packages and this checkout's agent."""
     wanted = (*(f"{name}=={version(name)}" for name in _AGENT_NEEDS), *requirements)

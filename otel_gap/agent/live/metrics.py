@@ -1,6 +1,6 @@
 """The two histograms, with a bounded number of label values."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakSet
@@ -10,7 +10,8 @@ from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Observation
 
 from otel_gap import conventions
-from otel_gap.agent.guard import raise_if_interrupt, report_failure, tolerating, warn_once
+from otel_gap.agent.guard import report_failure, tolerating, warn_once
+from otel_gap.agent.live.histograms import record_many
 from otel_gap.agent.observe.tracker import Operations
 from otel_gap.agent.runtime import Runtime
 from otel_gap.conventions import Cause
@@ -49,16 +50,17 @@ class GapMetrics:
 
     def record_waiting(self) -> None:
         """Several threads may do so at once."""
-        for _ in range(len(self.waiting)):
-            try:
+        durations = defaultdict(list)
+        with tolerating(IndexError):
+            for _ in range(len(self.waiting)):
                 name, duration = self.waiting.popleft()
-            except IndexError:
-                raise_if_interrupt()
-                return
-            try:
                 if duration >= 0:
-                    labels = self._labels.get(name) or self._labels_of(name)
-                    self._operations.record(duration / 1e9, labels, _NO_SPAN)
+                    durations[name if type(name) is str else str(name)].append(duration / 1e9)
+        for name, seconds in durations.items():
+            try:
+                record_many(
+                    self._operations, seconds, self._labels.get(name) or self._labels_of(name), _NO_SPAN
+                )
             except Exception:
                 report_failure("recording a duration")
 

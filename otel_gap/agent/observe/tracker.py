@@ -35,7 +35,7 @@ class TrackedSpan:
     context: ExecutionContext
     since: int  # its start, or its latest child's end
     parent: "TrackedSpan | None"  # that it covers
-    running: int  # children; `_LEAF` until a span of any kind has been under it
+    running: int  # children; `_LEAF` while it can have no gap, as a plain child with none
     had_early_child = False  # that ended without moving `since`
     child_context: ExecutionContext | None = None  # the latest other one in which a child of it started
     sampled: Any = None  # what the listener has learnt of its latest quiet stretch
@@ -69,7 +69,7 @@ class Listener(Protocol):
 
     def flush(self, timeout: float) -> bool: ...
 
-    def shutdown(self) -> None: ...
+    def on_shutdown(self) -> None: ...
 
 
 class _ThreadLocals(OwnClock):
@@ -118,21 +118,23 @@ class Tracker(SpanProcessor):
             tracked = TrackedSpan()
             tracked.span = span
             tracked.since = start = span._start_time
-            tracked.running = _LEAF
             # A span's context is a tuple, with the span id second.
-            parent = span._parent and self.open.get(span._parent[1])
-            if parent is None or (span._kind is _CONSUMER and parent.span.kind is _PRODUCER):
+            link, kind = span._parent, span._kind
+            tracked.parent = parent = None if link is None else self.open.get(link[1])
+            if parent is None or (kind is _CONSUMER and parent.span.kind is _PRODUCER):
                 tracked.parent = None
+                tracked.running = 0
                 tracked.context = self._context_here()
-            else:
-                tracked.parent = parent
-                tracked.context = context = parent.context
-                if context.ident != get_ident() or (_running_tasks and not context.is_here(context.ident)):
-                    tracked.context = parent.child_context = self._context_here()
-                parent.running += 1
-                if start - parent.since >= self._min_gap and parent.running == 1:
-                    self._listener.on_gap(parent, start)
+                self.open[span._context[1]] = tracked
+                return
+            tracked.running = 0 if kind is _SERVER or kind is _CONSUMER else _LEAF
+            tracked.context = context = parent.context
+            if context.ident != get_ident() or (_running_tasks and not context.is_here(context.ident)):
+                tracked.context = parent.child_context = self._context_here()
             self.open[span._context[1]] = tracked
+            parent.running += 1
+            if start - parent.since >= self._min_gap and parent.running == 1:
+                self._listener.on_gap(parent, start)
         except RecursionError:  # the application is at its limit, where not even a log record fits
             pass
         except Exception:
@@ -146,19 +148,22 @@ class Tracker(SpanProcessor):
                 return
             end = span._end_time
             if (parent := tracked.parent) is not None:
-                tracked.parent = None  # or a chain of spans, each started under the last, is never freed
                 if end > parent.since:
                     parent.since = end
                 else:
                     parent.had_early_child = True
                 parent.running -= 1
-                if tracked.running is _LEAF and span._kind is not _SERVER and span._kind is not _CONSUMER:
+                if tracked.running is _LEAF:
                     return
+                tracked.parent = None  # or a chain of spans, each started under the last, is never freed
             if end - tracked.since >= self._min_gap and not tracked.running:
                 self._listener.on_gap(tracked, end)
             if span._parent is None or span._kind is _SERVER or span._kind is _CONSUMER:
-                self._operations.append((operation_of(span), end - span._start_time))
-                if not len(self._operations) % OPERATIONS_AT_ONCE:
+                name, operations = span._name, self._operations
+                operations.append(
+                    (operation_of(span) if name in _HTTP_METHODS else name, end - span._start_time)
+                )
+                if not len(operations) % OPERATIONS_AT_ONCE:
                     self._listener.on_operations()
         except RecursionError:  # the application is at its limit, where not even a log record fits
             pass
@@ -168,7 +173,7 @@ class Tracker(SpanProcessor):
     _on_ending = staticmethod(callable)  # type: ignore[assignment]  # the cheapest way to do nothing
 
     def shutdown(self) -> None:
-        self._listener.shutdown()
+        self._listener.on_shutdown()
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return self._listener.flush(timeout_millis / 1000)

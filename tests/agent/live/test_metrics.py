@@ -1,14 +1,20 @@
 """Durations wait to be recorded together, which no reader of the metrics may notice."""
 
 import gc
+import re
 import subprocess
 import sys
+from functools import partial
 
 import pytest
-from opentelemetry.sdk.metrics import Histogram
+from opentelemetry.context import Context
+from opentelemetry.sdk.metrics import Histogram, MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.metrics.view import DropAggregation, ExponentialBucketHistogramAggregation, View
 from opentelemetry.trace import SpanKind
 
 from otel_gap import GapInstrumentor
+from otel_gap.agent.live.histograms import record_many
 from otel_gap.agent.observe.tracker import OPERATIONS_AT_ONCE
 from tests.agent.stalls.conftest import serve  # noqa: F401
 
@@ -57,11 +63,31 @@ def test_shutting_traces_down_takes_no_lock_of_the_metrics(service, monkeypatch)
     assert [point.count for point in service.points(DURATION)] == [2]
 
 
-def test_one_that_cannot_be_recorded_holds_back_no_other(service, agent_failures):
+def test_a_name_that_is_no_text_holds_back_no_other(service):
     service.tracer.start_span(["GET", "/"]).end()
     answer(service, 3)
-    assert [point.count for point in service.points(DURATION)] == [3]
-    assert agent_failures.pop("recording a duration") == 1
+    assert [point.count for point in service.points(DURATION)] == [1, 3]
+
+
+@pytest.mark.parametrize(
+    "views",
+    [
+        [],
+        [View(instrument_name="h", attribute_keys={"a"}), View(instrument_name="h", name="whole")],
+        [View(instrument_name="h", aggregation=ExponentialBucketHistogramAggregation())],
+        [View(instrument_name="h", aggregation=DropAggregation()), View(instrument_name="h", name="kept")],
+    ],
+)
+def test_recording_many_at_once_gives_what_recording_each_does(views):
+    def points(record):
+        readers = [InMemoryMetricReader(), InMemoryMetricReader()]
+        histogram = MeterProvider(readers, views=views).get_meter("test").create_histogram("h")
+        for labels in ({"a": "1", "b": "1"}, {"a": "1", "b": "2"}, {"a": "2", "b": "1"}):
+            record(histogram, [number * 7.5 for number in range(50)], labels)
+        return [re.sub(r'unix_nano": \d+', "", reader.get_metrics_data().to_json()) for reader in readers]
+
+    each = points(lambda histogram, values, labels: [histogram.record(value, labels) for value in values])
+    assert points(partial(record_many, context=Context())) == each and '"count": 50' in each[0]
 
 
 def test_an_unrelated_trace_is_not_given_as_their_example(service):
@@ -71,7 +97,8 @@ def test_an_unrelated_trace_is_not_given_as_their_example(service):
     assert not point.exemplars
 
 
-def test_a_forked_child_does_not_count_its_parents_requests_and_exit_loses_none():
+@pytest.mark.parametrize("requests", [3, 3 * OPERATIONS_AT_ONCE])
+def test_a_forked_child_does_not_count_its_parents_requests_and_exit_loses_none(requests):
     program = f"""
 import os
 from opentelemetry.sdk.metrics import MeterProvider
@@ -86,7 +113,7 @@ def counts(data):
 provider = TracerProvider()
 meters = MeterProvider([PeriodicExportingMetricReader(ConsoleMetricExporter(formatter=counts))])
 GapInstrumentor().instrument(tracer_provider=provider, meter_provider=meters, detect="all")
-for _ in range(3):
+for _ in range({requests}):
     provider.get_tracer("app").start_span("request").end()
 if os.fork():
     os.wait()
@@ -94,4 +121,4 @@ else:
     provider.get_tracer("app").start_span("request").end()
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
-    assert result.stdout == "[1][3]", result.stderr
+    assert result.stdout == f"[1][{requests}]", result.stderr
