@@ -78,8 +78,9 @@ def _needs_rewriting(text: bytes) -> bool:
         or _JAVA_RECORD in text
         or any(marker in text for marker in _IN_JSON_MESSAGE)
         or log_prefixes.has_prefixes(text)
-        or node_console.MARKER.search(text)
-        or collector_debug.MARKER.search(text)
+        # The plain searches spare most logs the patterns, which are far slower.
+        or (b"traceId: '" in text and node_console.MARKER.search(text))
+        or (b"Trace ID" in text and collector_debug.MARKER.search(text))
     )
 
 
