@@ -7,7 +7,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from otel_gap.analysis.arrays import Bools, Ints, fold_upward, group_rows, pick, sum_by, top_ancestor
+from otel_gap.analysis.arrays import (
+    Bools,
+    Ints,
+    flagged,
+    fold_upward,
+    group_rows,
+    pick,
+    sum_by,
+    top_ancestor,
+    with_ancestors,
+)
 from otel_gap.analysis.columns import Labels
 from otel_gap.analysis.coverage import Coverage
 from otel_gap.analysis.critical_path import Windows
@@ -17,6 +27,7 @@ from otel_gap.analysis.impact import MAX_DEPTH
 from otel_gap.span_table import Kind
 
 WORK, SHORT_GAPS, CALL = "work", "short-gaps", "call"
+_USUAL = [SHORT_GAPS, WORK]  # by whether a span is childless
 _BAND_BITS = 7  # so that durations within 1.6% of each other can share a band
 # Such an address says less than the name of the system behind it.
 _NAMELESS = r"^(localhost|\d+(\.\d+){3}|\[?[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*\]?)(:\d+)?$"
@@ -72,19 +83,30 @@ def time_by_label(
     group = np.full(forest.size, -1)
     group[entries] = of_entry
 
-    # A gap's time is taken from the label that its span would otherwise give it.
-    leaves, free, pieces = np.flatnonzero(coverage.childless), coverage.uncovered, gaps.pieces
-    span = np.concatenate([leaves, free.owner, pieces.owner, pieces.owner])
-    code = usual.codes[span].astype(np.int64) * 2
-    code[len(span) - 2 * len(pieces) : len(span) - len(pieces)] += 1
-    code[len(span) - len(pieces) :] = (len(usual.texts) + kind_of_gap[gaps.of_piece]) * 2
+    # The time of a gap in a childless span is taken from the label that the span has otherwise.
+    leaves, pieces = np.flatnonzero(coverage.childless), gaps.pieces
+    in_leaves = pieces.take(coverage.childless[pieces.owner])
+    of_gaps = len(usual.texts) + kind_of_gap[gaps.of_piece]
     segments = _Segments(
-        span,
-        np.concatenate([forest.start[leaves], free.start, pieces.start, pieces.start]),
-        np.concatenate([forest.end[leaves], free.end, pieces.end, pieces.end]),
-        code,
+        np.concatenate([leaves, pieces.owner, in_leaves.owner]),
+        np.concatenate([forest.start[leaves], pieces.start, in_leaves.start]),
+        np.concatenate([forest.end[leaves], pieces.end, in_leaves.end]),
+        np.concatenate([usual.codes[leaves] * 2, of_gaps * 2, usual.codes[in_leaves.owner] * 2 + 1]),
     )
-    group, code, ns = _sum_upward(forest, in_parent, segments, group)
+    (summed, code, ns), too_deep = _sum_upward(forest, in_parent, segments, group)
+    ns = np.where(code & 1, -ns, ns)
+
+    # Short gaps are half of all segments, so they are not followed: they are what is left.
+    count = len(one_entry)
+    left = sum_by(of_entry, forest.duration[entries], count) - sum_by(summed, ns, count)
+    code_of_left = np.where(
+        flagged(count, of_entry[too_deep[entries]]), _USUAL.index(WORK), _USUAL.index(SHORT_GAPS)
+    )
+    group, code, ns = _summed(
+        np.concatenate([summed, np.arange(count)]),
+        np.concatenate([code >> 1, code_of_left]),
+        np.concatenate([ns, left]),
+    )
 
     gap = pick(one_gap, np.maximum(code - len(usual.texts), -1), -1)
     label = labels.cause.at(gap).otherwise(Labels(np.where(gap < 0, code, -1), usual.texts).pruned())
@@ -112,14 +134,17 @@ def _usual_labels(forest: Forest, coverage: Coverage) -> Labels:
     is_named = (address.codes >= 0) & ~(address.matching(_NAMELESS) & (system.codes >= 0))
     peer = address.only(is_named).otherwise(system).only(calls)
     peer = peer.otherwise(forest.operation.only(calls & (peer.codes < 0)).pruned())
-    texts = [pa.array([SHORT_GAPS, WORK]), pc.binary_join_element_wise(CALL, peer.texts, " ")]
-    return Labels(np.where(calls, peer.codes + 2, coverage.childless), pa.concat_arrays(texts))
+    texts = [pa.array(_USUAL), pc.binary_join_element_wise(CALL, peer.texts, " ")]
+    return Labels(np.where(calls, peer.codes + len(_USUAL), coverage.childless), pa.concat_arrays(texts))
 
 
 def _sum_upward(
     forest: Forest, in_parent: Windows, segments: _Segments, group: Ints
-) -> tuple[Ints, Ints, Ints]:
-    """Group, label and time, of the segments as they lie on the path of each entry span above them."""
+) -> tuple[tuple[Ints, Ints, Ints], Bools]:
+    """Group, code and time, of the segments as they lie on the path of each entry span above them.
+
+    Also the entry spans that some segment lay too far below to reach.
+    """
     # First to the nearest entry span, in one step; then from one entry span to the next.
     up = np.where(forest.is_entry | ~forest.covers, -1, forest.parent)
     nearest = top_ancestor(up)
@@ -133,12 +158,13 @@ def _sum_upward(
     closes = np.minimum(in_parent.end, closes[forest.parent])
     sums = []
     for _ in range(MAX_DEPTH):
-        entry, length = segments.entry, segments.end - segments.start
-        sums.append(_summed(group[entry], segments.code >> 1, np.where(segments.code & 1, -length, length)))
+        entry = segments.entry
+        sums.append(_summed(group[entry], segments.code, segments.end - segments.start))
         segments = segments.within(above[entry], opens[entry], closes[entry])
         if not len(segments.entry):
             break
-    return _summed(*map(np.concatenate, zip(*sums, strict=True)))
+    group, code, ns = map(np.concatenate, zip(*sums, strict=True))
+    return (group, code, ns), with_ancestors(above, np.unique(segments.entry))
 
 
 def _summed(group: Ints, code: Ints, ns: Ints) -> tuple[Ints, Ints, Ints]:

@@ -1,5 +1,6 @@
 """Arrow columns as NumPy arrays, and back."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, Self
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from otel_gap.analysis.arrays import Bools, Floats, Ints, flagged, group_rows, pick
 
 KEY_SEPARATOR = "\x1f"
+_MIN_TEXTS_FOR_ARROW = 200
 _NUMBER = r"^-?\d{1,15}(\.\d+)?([eE]-\d{1,2})?$"
 
 
@@ -120,8 +122,10 @@ class Labels:
         return self._spread(to_numpy(pc.is_in(self.texts, pa.array(texts, pa.string()))))
 
     def matching(self, pattern: str, among: Bools | None = None) -> Bools:
-        """Where an RE2 pattern is found. Only the texts of the rows `among` are searched."""
+        """Where a pattern that Python and RE2 read alike is found. Only the rows `among` are searched."""
         if among is None:
+            if len(self.texts) < _MIN_TEXTS_FOR_ARROW:  # which compiles the pattern anew each time
+                return self.where(re.compile(pattern.replace("$", r"\Z"), re.ASCII).search)
             return self._spread(to_numpy(pc.match_substring_regex(self.texts, pattern)))
         found = np.zeros(len(among), dtype=bool)
         if len(rows := np.flatnonzero(among)):

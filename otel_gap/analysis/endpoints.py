@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from otel_gap.analysis.arrays import NS_PER_MS, Bools, Floats, Ints, group_rows, members, sort_by, sum_by
-from otel_gap.analysis.breakdown import CALL, WORK, duration_band
+from otel_gap.analysis.breakdown import CALL, duration_band
 from otel_gap.analysis.columns import Labels, take, to_numpy
 from otel_gap.analysis.findings import Finding, Gain, percentiles
 from otel_gap.analysis.forest import SERVICE_COLUMNS
@@ -163,9 +163,7 @@ class _Breakdowns:
         self._band_of_call = duration_band(operations.duration)
 
     def totals(self) -> list[dict[str, float]]:
-        operations = self._operations
-        rows, once = np.arange(len(self._ns)), np.ones(operations.count, dtype=np.int64)
-        return self._by_label(rows, operations.total(operations.duration), once)
+        return self._by_label(np.arange(len(self._ns)), np.ones(self._operations.count, dtype=np.int64))
 
     def groups(self, lowest: Ints, highest: Ints) -> list[CallGroup | None]:
         """For each endpoint, the calls whose band lies between these."""
@@ -179,33 +177,30 @@ class _Breakdowns:
             operations.total(chosen.astype(np.int64)),
             operations.total(operations.duration * chosen),
         )
-        breakdowns = self._by_label(np.flatnonzero(is_between(self.endpoint, self._band)), total, calls)
+        breakdowns = self._by_label(np.flatnonzero(is_between(self.endpoint, self._band)), calls)
         return [
             CallGroup(calls=count, mean_ms=ns / count / NS_PER_MS, breakdown=breakdown) if count else None
             for count, ns, breakdown in zip(calls.tolist(), total.tolist(), breakdowns, strict=True)
         ]
 
-    def _by_label(self, rows: Ints, total: Ints, divisor: Ints) -> list[dict[str, float]]:
+    def _by_label(self, rows: Ints, divisor: Ints) -> list[dict[str, float]]:
         endpoint, label = self.endpoint[rows], self._label.codes[rows]
         pair, member = group_rows(endpoint, label)
         endpoint, label, ns = endpoint[member], label[member], sum_by(pair, self._ns[rows], len(member))
-        too_deep = (total - sum_by(endpoint, ns, len(total))) / np.maximum(divisor, 1) / NS_PER_MS
         order = sort_by(endpoint, -ns)
         texts = Labels(label[order], self._label.texts).pruned().to_list()
         items = list(zip(texts, (ns / divisor[endpoint] / NS_PER_MS)[order].tolist(), strict=True))
-        ends = np.cumsum(np.bincount(endpoint, minlength=len(total))).tolist()
+        ends = np.cumsum(np.bincount(endpoint, minlength=len(divisor))).tolist()
         found: list[dict[str, float]] = [dict(items[first:stop]) for first, stop in pairwise([0, *ends])]  # type: ignore[arg-type]
-        for number in np.flatnonzero((too_deep > 0) | (np.diff([0, *ends]) > _MAX_CALLEES)):
-            found[number] = _shortened(found[number], float(too_deep[number]))
+        for number in np.flatnonzero(np.diff([0, *ends]) > _MAX_CALLEES):
+            found[number] = _shortened(found[number])
         return found
 
 
-def _shortened(breakdown: dict[str, float], too_deep_ms: float) -> dict[str, float]:
-    """With the smallest callees as one, and as `work` the time in spans too deep to be followed."""
+def _shortened(breakdown: dict[str, float]) -> dict[str, float]:
+    """With the smallest callees as one."""
     if others := [label for label in breakdown if label.startswith(CALL)][_MAX_CALLEES:]:
         breakdown[_OTHER_CALLEES] = sum(map(breakdown.pop, others))
-    if too_deep_ms:
-        breakdown[WORK] = breakdown.get(WORK, 0) + too_deep_ms
     return dict(sorted(breakdown.items(), key=lambda item: -item[1]))
 
 

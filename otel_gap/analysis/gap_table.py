@@ -93,6 +93,7 @@ _SITE = (
     *("operation", "after_operation", "before_operation", "service", "namespace", "environment", "peer"),
     *("position", "within_operation", "by_design", "detail", "code_file", "code_line", "cause"),
 )
+_NO_ROWS = pa.table([pa.nulls(0, field.type) for field in SCHEMA], schema=SCHEMA)
 _FROM_EVIDENCE = ("detail", "phase", "code_file", "code_line", "code_function", "stacktrace")
 _OF_SENDER = {"topic": "destination", "broker": "broker", "partition": "partition"}
 
@@ -139,6 +140,8 @@ def gap_rows(
 
 
 def handoff_rows(forest: Forest, waits: Stretches, consumers: pa.Table) -> pa.Table:
+    if not len(waits):
+        return _NO_ROWS
     columns = _outside_columns(forest, waits, Cause.BROKER_QUEUE, waits.owner) | {
         "before": consumers["name"],
         "before_operation": without_ids(Labels.of(consumers["name"])),
@@ -149,6 +152,8 @@ def handoff_rows(forest: Forest, waits: Stretches, consumers: pa.Table) -> pa.Ta
 
 
 def queued_rows(forest: Forest, waits: Stretches) -> pa.Table:
+    if not len(waits):
+        return _NO_ROWS
     return _as_table(_outside_columns(forest, waits, Cause.SERVER_QUEUE, np.full(len(waits), -1)), len(waits))
 
 

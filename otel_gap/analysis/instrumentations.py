@@ -1,12 +1,13 @@
 """What each instrumentation's spans measure, where their kinds and names do not say it."""
 
+import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
 import numpy as np
 
 from otel_gap import span_names
-from otel_gap.analysis.arrays import Bools, Ints
+from otel_gap.analysis.arrays import Bools, Ints, group_rows
 from otel_gap.analysis.columns import Labels
 
 
@@ -21,7 +22,7 @@ class SendEnds(Enum):
 
 @dataclass(frozen=True)
 class Instrumentation:
-    """The patterns are RE2's, and all that are given must be found. A span with no scope has the scope ``."""
+    """All the patterns that are given must be found. The scope of a span that has none is empty."""
 
     title: str
     scope: str | None = None
@@ -86,14 +87,21 @@ def recognise(scope: Labels, system: Labels, name: Labels, among: Bools) -> Ints
     found = np.full(len(among), -1, dtype=np.int8)
     if not len(rows := np.flatnonzero(among)):
         return found
-    scope = scope.at(rows).otherwise(Labels(np.zeros(len(rows), dtype=np.int32), [""]))
-    system, name = system.at(rows), name.at(rows)
-    for number, known in enumerate(KNOWN):
-        fits = found[rows] < 0
-        for labels, pattern in ((scope, known.scope), (system, known.system), (name, known.name)):
-            fits = labels.matching(pattern, fits) if pattern else fits
-        found[rows[fits]] = number
+    # Each combination is looked up once, and by its name only where a row asks for one.
+    named = "|".join(known.name for known in KNOWN if known.name)
+    name = name.only(name.matching(named, among))
+    kind, member = group_rows(scope.codes[rows], system.codes[rows], name.codes[rows])
+    texts = (labels.at(rows[member]).pruned().to_list() for labels in (scope, system, name))
+    found[rows] = np.array([_look_up(*each) for each in zip(*texts, strict=True)])[kind]
     return found
+
+
+def _look_up(*scope_system_and_name: str | None) -> int:
+    for number, known in enumerate(KNOWN):
+        pairs = zip((known.scope, known.system, known.name), scope_system_and_name, strict=True)
+        if all(re.search(pattern, text or "") for pattern, text in pairs if pattern):
+            return number
+    return -1
 
 
 def send_ends(instrumentation: Ints, when: SendEnds) -> Bools:

@@ -21,6 +21,8 @@ _MAX_QUEUED_NS = 15 * 60 * 10**9
 def find_queued(forest: Forest, min_ns: int) -> Stretches:
     stamped = to_numpy(forest.table["queue_header"].is_valid())
     rows = np.flatnonzero(stamped & forest.is_a(Kind.SERVER) & ~forest.from_agent)
+    if not len(rows):
+        return Stretches.at(Position.QUEUED, rows, rows, rows)
     headers = take(forest.table["queue_header"], rows)
     # A service that passes its headers on shows the same stamp to those that it calls.
     same_stamp, _ = group_rows(forest.trace[rows], Labels.of(headers).codes)

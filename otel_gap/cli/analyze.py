@@ -16,7 +16,7 @@ from otel_gap.sources.options import ReadOptions
 GAP_TOO_LONG = 1
 
 
-class Format(StrEnum):
+class ReportFormat(StrEnum):
     TEXT = "text"
     JSON = "json"
     CSV = "csv"
@@ -29,7 +29,9 @@ def command(
     baseline: Annotated[
         list[str] | None, typer.Option(metavar="SOURCE", help="Rank by growth over this earlier export.")
     ] = None,
-    output_format: Annotated[Format, typer.Option("--format", help="What to write.")] = Format.TEXT,
+    output_format: Annotated[
+        ReportFormat, typer.Option("--format", help="What to write.")
+    ] = ReportFormat.TEXT,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write here, not to standard output.")
     ] = None,
@@ -66,7 +68,7 @@ def command(
     limit_ms = None if fail_over is None else parse_duration(fail_over) * 1000
     if trace_url is not None:
         check_trace_url(trace_url)
-        if output_format not in (Format.HTML, Format.CSV):
+        if output_format not in (ReportFormat.HTML, ReportFormat.CSV):
             warn([f"--trace-url has no effect on --format {output_format}"])
     refuse_to_overwrite(output, [*sources, *(baseline or ())])
     with progress_line() as progress:

@@ -43,7 +43,8 @@ Ignore = Annotated[
     list[str] | None,
     typer.Option(
         metavar="[FIELD=]GLOB",
-        help="Leave out gaps that are by design, by span name or by service, after, before, peer or cause.",
+        help="Leave out gaps that are by design, by span name or by service, namespace, environment, after, "
+        "before, within, peer, position, cause or detail.",
     ),
 ]
 Limit = Annotated[int, typer.Option(min=1, metavar="N", help="The most traces to ask a backend for.")]
