@@ -95,8 +95,10 @@ def zipkin_record(service, span):
 
 def write_zipkin(export, path):
     """One list on one line, as its API gives them."""
-    records = [msgspec.json.encode(zipkin_record(*each)) for each in spans_of(export)]
-    path.write_bytes(b"[%b]" % b",".join(records))
+    with path.open("wb") as file:
+        for number, each in enumerate(spans_of(export)):
+            file.write((b"," if number else b"[") + msgspec.json.encode(zipkin_record(*each)))
+        file.write(b"]")
 
 
 def write_names(export, path):
