@@ -55,8 +55,10 @@ def run(options, folder):
     pairs = [(measure(HERE / "pandas_baseline.py", export), ours(export)) for _ in range(options.rounds)]
     pandas_runs, our_runs = zip(*pairs, strict=True)
     expected, report = pandas_runs[0][2], our_runs[0][2]
-    # The script knows nothing of a childless server span or of a handoff.
-    gaps = [gap["duration_ms"] for gap in report["gaps"] if gap["position"] not in ("whole", "handoff")]
+    # The script knows only the long stretches between children.
+    gaps = [
+        gap["duration_ms"] for gap in report["gaps"] if gap["position"] in ("leading", "between", "trailing")
+    ]
     figures = {
         "spans": report["spans"],
         "gaps": len(gaps),

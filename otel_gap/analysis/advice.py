@@ -12,8 +12,8 @@ BY_DESIGN = {
 _BY_CAUSE = {
     Cause.KAFKA_WAIT: (
         "Stop waiting in the request: drop the get() or flush() after send(), and handle the result in a "
-        "callback. If it must wait, lower linger_ms. If no message may be lost either, send through the "
-        "retry outbox, otel_gap.outbox."
+        "callback. If it must wait, lower linger_ms. If no message may be lost either, send through a "
+        "retry outbox; for Python there is otel_gap.outbox."
     ),
     Cause.MESSAGING_WAIT: (
         "Look for a call after the send that waits for the broker's confirmation, and confirm in a "

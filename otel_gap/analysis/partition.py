@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,17 @@ import pyarrow.compute as pc
 
 from otel_gap import conventions
 from otel_gap.analysis import gap_table
-from otel_gap.analysis.arrays import Bools, Ints, best_of_each, depths, group_rows, pick, with_ancestors
+from otel_gap.analysis.arrays import (
+    NS_PER_MS,
+    Bools,
+    Ints,
+    best_of_each,
+    depths,
+    group_rows,
+    pick,
+    sort_by,
+    with_ancestors,
+)
 from otel_gap.analysis.breakdown import GapLabels, time_by_label
 from otel_gap.analysis.call_times import count_call_times
 from otel_gap.analysis.causes import find_causes
@@ -33,6 +43,12 @@ from otel_gap.analysis.traits import count_calls
 _GAPS_IN_PART = 2**32  # more than one table can hold
 
 
+class LongestSpan(NamedTuple):
+    duration_ms: float
+    name: str
+    service: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Totals:
     """The counts of one partition."""
@@ -41,6 +57,7 @@ class Totals:
     traces: int
     selected_spans: int  # those that pass the selection's names and times
     longest_short_ns: int  # the longest stretch that would be a gap under a lower minimum
+    longest_childless: LongestSpan | None  # of those that are not long by design
     notices: Counter[Notice]
 
 
@@ -115,6 +132,7 @@ def analyze_partition(spans: pa.Table, selection: Selection, links: pa.Table | N
             traces=len(forest.trace_ids),
             selected_spans=int(selected.sum()),
             longest_short_ns=longest_short_stretch(forest, coverage, selected, min_ns),
+            longest_childless=_longest(forest, selected & coverage.childless & ~forest.long_by_design),
             notices=forest.notices,
         ),
         ignored=ignored,
@@ -140,6 +158,16 @@ def analyze_partition(spans: pa.Table, selection: Selection, links: pa.Table | N
         timeline=timeline_of(forest.trace[entries], forest.start[entries]),
         reports=forest.table.take(np.flatnonzero(is_report & in_time & selection.names(forest.service))),
     )
+
+
+def _longest(forest: Forest, among: Bools) -> LongestSpan | None:
+    duration = np.where(among & ~forest.from_agent, forest.duration, 0)
+    if not (longest := int(duration.max(initial=0))):
+        return None
+    rows = np.flatnonzero(duration == longest)
+    row = rows[sort_by(forest.operation.codes[rows], forest.service.codes[rows])[-1:]]
+    name, service = (str(labels.at(row).pruned()[0]) for labels in (forest.operation, forest.service))
+    return LongestSpan(longest / NS_PER_MS, name, service)
 
 
 def _endpoint_keys(forest: Forest, entries: Ints) -> Labels:

@@ -15,7 +15,7 @@ from otel_gap.analysis.endpoints import Endpoint, add_gains, most_hidden_first
 from otel_gap.analysis.findings import Finding
 from otel_gap.analysis.gap_table import as_shown
 from otel_gap.analysis.notices import Notice, as_warnings
-from otel_gap.analysis.partition import Part, Totals
+from otel_gap.analysis.partition import LongestSpan, Part, Totals
 from otel_gap.analysis.pauses import Pause, earliest_first
 from otel_gap.analysis.selection import Selection
 from otel_gap.analysis.stages import Context, run_stages
@@ -33,6 +33,7 @@ class Result:
     trace_count: int
     ignored_count: int
     longest_short_ms: float  # the longest stretch that would be a gap under a lower minimum; 0 if none
+    longest_childless: LongestSpan | None
     warnings: list[str]
     gaps: pa.Table  # `gap_table.SHOWN`, longest first
     findings: list[Finding]
@@ -93,6 +94,7 @@ def assemble(
         trace_count=sum(each.traces for each in totals),
         ignored_count=ignored[None],
         longest_short_ms=max(each.longest_short_ns for each in totals) / NS_PER_MS,
+        longest_childless=max(filter(None, (each.longest_childless for each in totals)), default=None),
         warnings=[*warnings, *_warnings(totals, context.selection, ignored, baseline)],
         gaps=as_shown(gaps, finding_at),
         findings=findings,

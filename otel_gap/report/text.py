@@ -85,7 +85,7 @@ def _most_time(result: Result, findings: Sequence[Finding]) -> Iterator[str]:
         yield from _fields(
             [
                 ("Spent on", spent),
-                ("That is", wording.largest_label(endpoint)),
+                ("Note", wording.largest_label(endpoint)),
                 ("Slow calls", wording.slow_against_typical(endpoint)),
             ]
         )

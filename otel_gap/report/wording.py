@@ -93,13 +93,20 @@ def headline(result: Result) -> str:
 
 
 def lower_minimum(result: Result) -> str:
-    """For a result with no gap: which `--min-gap` would show more."""
-    longest = result.longest_short_ms
+    """For a result with no gap: which `--min-gap` would show more, and what span no minimum can look into."""
+    sentence, span = _lower_minimum(result.longest_short_ms), result.longest_childless
+    if not span or span.duration_ms <= result.longest_short_ms:
+        return sentence
+    longest = f'"{span.name}" of {span.service}, at {format_ms(span.duration_ms)}'
+    return f"The longest span with no children is {longest}. {sentence}"
+
+
+def _lower_minimum(longest: float) -> str:
     round_values = [digit * 10.0**power for power in range(-2, 8) for digit in (1, 2, 5)]
     if lower := [ms for ms in round_values if ms <= longest]:
         option = f"{lower[-1] / 1000:g}s" if lower[-1] >= 1000 else f"{lower[-1]:g}ms"
         return f"The longest unexplained stretch is {format_ms(longest)}; --min-gap {option} shows it."
-    return "No lower --min-gap would show more: spans cover all of the time."
+    return "No lower --min-gap would show more."
 
 
 def shown_suspects(result: Result) -> list[Suspect]:
@@ -129,7 +136,7 @@ def time_spent(endpoint: Endpoint) -> str | None:
 def largest_label(endpoint: Endpoint) -> str | None:
     """What the breakdown's first label means, where it is no cause or callee."""
     if endpoint.long_by_design:
-        return "mostly a poll or a stream, which is long by design"
+        return "most of this is a poll or a stream, which is long by design"
     return _LABELS.get(next(iter(endpoint.breakdown), ""))
 
 

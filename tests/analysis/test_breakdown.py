@@ -98,6 +98,11 @@ def test_with_no_gap_the_minimum_that_is_offered_shows_one():
     assert len(result_of(request, min_gap_ns=20 * 10**6).gaps) == 1
 
 
+def test_with_no_gap_work_that_outlives_its_endpoint_is_named():
+    request = trace(server("POST /", 0, 2, span("resize 1234", 1, 5001)))
+    assert 'The longest span with no children is "resize {id}" of shop, at 5.00 s.' in text_of(request)
+
+
 def test_an_ignore_that_matches_nothing_gets_a_warning():
     result = result_of(waiting_request(500), ignore=["POST /orders", "POST /ordres", "position=inside"])
     assert result.warnings == [
