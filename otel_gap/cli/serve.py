@@ -54,11 +54,11 @@ def command(
     require_extra("serve", "grpc", "prometheus_client", "starlette", "uvicorn")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its core logs what we then say more plainly
     from otel_gap.receiver.server import serve
-    from otel_gap.receiver.settings import Settings, Tls
+    from otel_gap.receiver.settings import ServeSettings, Tls
 
     if bool(tls_cert) != bool(tls_key):
         raise InputError("give both --tls-cert and --tls-key")
-    settings = Settings(
+    settings = ServeSettings(
         host=host,
         http_port=http_port,
         grpc_port=grpc_port,

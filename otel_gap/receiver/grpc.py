@@ -8,7 +8,7 @@ import grpc
 
 from otel_gap.errors import InputError
 from otel_gap.receiver.intake import Intake, Reason, Refusal
-from otel_gap.receiver.settings import Settings
+from otel_gap.receiver.settings import ServeSettings
 from otel_gap.sources.formats import otlp_proto
 
 _SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
@@ -22,7 +22,7 @@ _WORKERS = 4  # a message is read only once a worker has taken its call
 
 
 @contextmanager
-def grpc_server(intake: Intake, settings: Settings) -> Iterator[int]:
+def grpc_server(intake: Intake, settings: ServeSettings) -> Iterator[int]:
     """Serves on threads of its own, and gives the port."""
 
     def export(messages: Iterator[bytes], context: grpc.ServicerContext) -> bytes:

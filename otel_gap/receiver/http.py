@@ -18,7 +18,7 @@ from starlette.routing import Route
 
 from otel_gap.errors import InputError
 from otel_gap.receiver.intake import RETRY_AFTER_SECONDS, Intake, Reason, Refusal
-from otel_gap.receiver.settings import Settings
+from otel_gap.receiver.settings import ServeSettings
 from otel_gap.sources.formats import otlp_json, otlp_proto
 
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
@@ -39,7 +39,7 @@ _CONNECTIONS = 1000
 
 
 class _Traces:
-    def __init__(self, intake: Intake, settings: Settings) -> None:
+    def __init__(self, intake: Intake, settings: ServeSettings) -> None:
         self._intake, self._settings = intake, settings
         self._uploading = 0  # bytes of all the bodies in memory; only the event loop touches it
 
@@ -87,7 +87,7 @@ def _reply(message: Message, media_type: str, status: int, headers: dict[str, st
 
 
 def application(
-    intake: Intake, settings: Settings, *, metrics: Callable[[], bytes], report: Callable[[], str]
+    intake: Intake, settings: ServeSettings, *, metrics: Callable[[], bytes], report: Callable[[], str]
 ) -> Starlette:
     def guarded(page: Callable[[], Response]) -> Callable[[Request], Response]:
         def endpoint(request: Request) -> Response:
@@ -113,7 +113,7 @@ def application(
 
 
 @contextmanager
-def http_server(app: Starlette, settings: Settings) -> Iterator[int]:
+def http_server(app: Starlette, settings: ServeSettings) -> Iterator[int]:
     """Serves on a thread of its own, and gives the port."""
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:

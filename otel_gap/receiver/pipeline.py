@@ -22,7 +22,7 @@ from otel_gap.api import Analysis, analyze
 from otel_gap.receiver.histograms import Histogram
 from otel_gap.receiver.holding import Holding, size_of
 from otel_gap.receiver.intake import Intake
-from otel_gap.receiver.settings import Settings
+from otel_gap.receiver.settings import ServeSettings
 from otel_gap.sources.workers import Pool
 
 _log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ _MAX_ACTIVITY_SWEEPS = 300
 
 
 class Pipeline(Collector):
-    def __init__(self, settings: Settings, decoders: Pool) -> None:
+    def __init__(self, settings: ServeSettings, decoders: Pool) -> None:
         self._holding = Holding(
             quiet=settings.quiet, max_wait=settings.max_wait, max_bytes=settings.max_held_bytes
         )

@@ -14,7 +14,7 @@ from otel_gap.errors import InputError
 from otel_gap.receiver.grpc import grpc_server
 from otel_gap.receiver.http import application, http_server
 from otel_gap.receiver.pipeline import Pipeline
-from otel_gap.receiver.settings import Settings, Tls
+from otel_gap.receiver.settings import ServeSettings, Tls
 from otel_gap.report.html import render_report
 from otel_gap.sources.workers import Pool
 
@@ -22,7 +22,7 @@ _LAST_SCRAPE_SECONDS = 20  # longer than a usual scrape interval, shorter than K
 _NO_TRACES = "<!doctype html><title>otel-gap</title><p>No trace has been analysed yet.</p>"
 
 
-def serve(settings: Settings, say: Callable[[str], None]) -> Analysis | None:
+def serve(settings: ServeSettings, say: Callable[[str], None]) -> Analysis | None:
     """After SIGTERM or SIGINT, analyses all that it holds and returns the analysis of the recent traces."""
     if settings.tls:
         _check(settings.tls)
@@ -31,7 +31,7 @@ def serve(settings: Settings, say: Callable[[str], None]) -> Analysis | None:
         return _serve(settings, Pipeline(settings, decoders), say)
 
 
-def _serve(settings: Settings, pipeline: Pipeline, say: Callable[[str], None]) -> Analysis | None:
+def _serve(settings: ServeSettings, pipeline: Pipeline, say: Callable[[str], None]) -> Analysis | None:
     signals: list[int] = []  # not an Event, whose lock a handler could find taken by its own thread
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda number, frame: signals.append(number))

@@ -1,4 +1,4 @@
-"""What the user chose."""
+"""The options of `otel-gap serve`."""
 
 from dataclasses import dataclass
 from hmac import compare_digest
@@ -12,7 +12,7 @@ class Tls:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class ServeSettings:
     host: str
     http_port: int
     grpc_port: int

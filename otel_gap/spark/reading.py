@@ -26,7 +26,7 @@ from otel_gap.spark.exchange import Parcel, Topic, from_rows
 Source = DataFrame | str | os.PathLike[str]
 
 _PARQUET = b"PAR1"
-_MOST_WARNINGS = 20
+_MAX_WARNINGS = 20
 
 
 def name_of(source: object) -> str:
@@ -67,8 +67,8 @@ def check(sources: list[str], received: defaultdict[str, list[Any]]) -> list[str
     if not sum(received["count"]):
         no_span = f"{', '.join(sources[:3])}: it holds no span as a table or as OTLP JSON Lines"
         raise InputError("; ".join([no_span, *warnings[:1]]))
-    if len(warnings) > _MOST_WARNINGS:
-        warnings[_MOST_WARNINGS:] = [f"{len(warnings) - _MOST_WARNINGS:,} more warnings about the input"]
+    if len(warnings) > _MAX_WARNINGS:
+        warnings[_MAX_WARNINGS:] = [f"{len(warnings) - _MAX_WARNINGS:,} more warnings about the input"]
     return warnings
 
 
