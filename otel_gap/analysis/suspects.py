@@ -120,18 +120,22 @@ def _suspect(service: Service, links: Sequence[Link], slowdown: float) -> Suspec
 def _sentence(service: Service, links: Sequence[Link]) -> str:
     """About links of one side, the worst first: the service's own, those to it, or those from it."""
     worst = links[0]
-    counts = f"{sum(link.slow_calls for link in links):,} of {sum(link.calls for link in links):,}"
+    slow, calls = sum(link.slow_calls for link in links), sum(link.calls for link in links)
+    counts, were = (
+        f"{slow:,} of {calls:,} calls" if calls > 1 else "The one call",
+        "were" if slow > 1 else "was",
+    )
     if not worst.caller:
         where = (
             "waiting for callees that send no spans" if worst.untraced_share > 0.5 else "within the service"
         )
-        what, peers = f"{counts} calls were slow {where}", "the typical service"
+        what, peers = f"{counts} {were} slow {where}", "the typical service"
     elif worst.service == service:
         callers = _named([link.caller[0] for link in links if link.caller])
-        what, peers = f"{counts} calls from {callers} were slow on the way to it or back", "the typical call"
+        what, peers = f"{counts} from {callers} {were} slow on the way to it or back", "the typical call"
     else:
         callees = _named([link.service[0] for link in links])
-        what, peers = f"{counts} calls that it made to {callees} were slow on the way", "the typical call"
+        what, peers = f"{counts} that it made to {callees} {were} slow on the way", "the typical call"
     usual = f"{format_ms(worst.usual_ms)} " + ("in the baseline" if worst.has_baseline else f"for {peers}")
     against = f", against {usual}" if worst.usual_ms < worst.slow_ms / 1.25 else ""
     return f'{what}: {format_ms(worst.slow_ms)} for "{worst.span}"{against}.'
