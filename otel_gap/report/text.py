@@ -68,7 +68,9 @@ def _fields(fields: Iterable[tuple[str, str | None]]) -> Iterator[str]:
 def _suspects(result: Result, top: int) -> Iterator[str]:
     suspects = wording.shown_suspects(result)
     for number, suspect in enumerate(suspects[: min(top, _MAX_SUSPECTS)]):
-        yield from _wrap(wording.suspect_sentence(suspect), "Then: " if number else "Look first at ", "   ")
+        yield from _wrap(
+            wording.suspect_sentence(suspect, result), "Then: " if number else "Look first at ", "   "
+        )
     if result.baseline and not suspects:
         yield "No service's calls stand out as slower than in the baseline."
 

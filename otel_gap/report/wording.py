@@ -115,8 +115,13 @@ def shown_suspects(result: Result) -> list[Suspect]:
     return result.suspects if result.baseline or len(services) > 1 else []
 
 
-def suspect_sentence(suspect: Suspect) -> str:
-    return f"{service_name(suspect)}, {format_ms(suspect.excess_ms)} over the usual. {suspect.why}"
+def excess_over(result: Result) -> str:
+    """What follows a suspect's `excess_ms`."""
+    return "over the baseline" if result.baseline else "over the export's typical calls"
+
+
+def suspect_sentence(suspect: Suspect, result: Result) -> str:
+    return f"{service_name(suspect)}, {format_ms(suspect.excess_ms)} {excess_over(result)}. {suspect.why}"
 
 
 def main_endpoint(result: Result) -> Endpoint | None:

@@ -34,7 +34,7 @@ def suspects_chart(result: Result) -> Chart:
         (
             f"[{number}] {label(wording.service_name(suspect), 40)}",
             suspect.excess_ms,
-            " over the usual",
+            f" {wording.excess_over(result)}",
             False,
         )
         for number, suspect in enumerate(result.suspects)

@@ -6,7 +6,7 @@ from typing import Any
 
 from otel_gap.threads.result import Proof
 
-_MOST_STEPS = 30
+_MAX_STEPS = 30
 # In pixels, as report.css has them.
 _STEP_HEIGHT, _BOX_HEIGHT, _BOX_LEFT = 112, 58, 48
 _STEM = _BOX_LEFT + 22
@@ -36,7 +36,7 @@ class Chain:
 
 def lay_out(links: Sequence[Mapping[str, Any]], root: str | None) -> Chain:
     """The links may come from a span's attribute, and so hold anything."""
-    shown = links[-_MOST_STEPS:]
+    shown = links[-_MAX_STEPS:]
     threads = [_text(link, "thread") for link in shown]
     steps, detours = [], 0
     for number, link in enumerate(shown):

@@ -7,7 +7,7 @@ from otel_gap.threads.result import Diagnosis
 from otel_gap.threads.wording import headline
 
 _STALL_BYTES = 2_000_000
-_MOST_STALLS = 50
+_MAX_STALLS = 50
 
 
 def render_diagnosis(diagnosis: Diagnosis) -> str:
@@ -22,7 +22,7 @@ def render_diagnosis(diagnosis: Diagnosis) -> str:
             lasted_ms=None,
             traces=[],
         )
-        for stall in diagnosis.stalls[:_MOST_STALLS]
+        for stall in diagnosis.stalls[:_MAX_STALLS]
     )
     return render_page(
         "threads",

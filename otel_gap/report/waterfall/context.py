@@ -26,4 +26,4 @@ def context_of(trace: Trace, result: Result) -> Iterator[str]:
     if not result.gaps.num_rows:
         yield f"{wording.headline(result)} {wording.lower_minimum(result)}"
     for suspect in wording.shown_suspects(result)[:1]:
-        yield f"In the whole export, look first at {wording.suspect_sentence(suspect)}"
+        yield f"In the whole export, look first at {wording.suspect_sentence(suspect, result)}"

@@ -3,7 +3,7 @@
 
 const SHORTEST_VIEW_MS = 0.05;
 const DEEPEST_INDENT = 16;
-const LEAST_DRAG_PX = 5;
+const MIN_DRAG_PX = 5;
 const KEYS = { "+": "in", "=": "in", "-": "out", 0: "all", ArrowLeft: "earlier", ArrowRight: "later" };
 
 function add(parent, tag, className, text = "") {
@@ -141,7 +141,7 @@ class Waterfall {
       removeEventListener("mousemove", stretch);
       selection.remove();
       const [left, right] = ends(event);
-      this.dragged = right - left >= LEAST_DRAG_PX;
+      this.dragged = right - left >= MIN_DRAG_PX;
       if (this.dragged) this.showShare(...[left, right].map((x) => (x - track.left) / track.width));
     };
     addEventListener("mousemove", stretch);
