@@ -74,8 +74,9 @@ def test_a_million_spans_give_the_local_gaps_and_findings(spark, tmp_path):
     assert all(examples[0] in page for examples in local.findings.examples[:5])
     worst = local.findings.examples[0][0]
     assert distributed.plot_trace(worst).to_dict() == local.plot_trace(worst).to_dict()
+    # The same sites get rules. Of which kinds depends on the counts, which a sample has fewer of.
     ours, theirs = (
-        {rule for rule in write_alerts(each, tmp_path, force=True).fired if "Burn" in rule}
+        set(re.findall(r"(?:Burn|SlowCall)_(\w+)", " ".join(write_alerts(each, tmp_path, force=True).fired)))
         for each in (distributed, local)
     )
     assert ours == theirs
