@@ -36,7 +36,7 @@ class _Api(BaseHTTPRequestHandler):
                 self.server.attempts[query["key"]] += 1
                 self._reply(b"{}", 503 if self.server.attempts[query["key"]] <= 2 else 200)
             case "/catalog":
-                self._reply(b"[" + b",".join([_CATALOG] * 600) + b"]")
+                self._reply(b"[" + b",".join([_CATALOG] * 400) + b"]")
             case "/overloaded-port":
                 self._reply(b"%d" % _overloaded_port(self.server))
             case "/tokens":

@@ -7,6 +7,7 @@ from pathlib import Path
 from benchmarks.applications.environment import SERVICES
 
 RIGHT, WRONG, MISSED, CLEAR, BLAMED = "right", "wrong", "missed", "clear", "blamed"
+_IN_LIBRARY = ("", 0)  # stands for any line outside the application
 
 
 @dataclass
@@ -15,7 +16,7 @@ class Answer:
 
     cause: str
     detail: str | None
-    line: tuple[str, int] | None  # the file's name and the number; None unless it is the application's
+    line: tuple[str, int] | None  # the file's name and the number
     gaps: list[dict] = field(default_factory=list)
 
     @property
@@ -41,11 +42,16 @@ def answers_of(gaps):
     """The answers among a request's gaps, the one with the most time first."""
     groups = defaultdict(list)
     for gap in gaps:
-        file = Path(gap["code_file"] or "")
-        line = (file.name, gap["code_line"]) if file.parent == SERVICES else None
-        groups[gap["cause"], gap["detail"], line].append(gap)
+        groups[gap["cause"], gap["detail"], _line_of(gap)].append(gap)
     answers = [Answer(*key, group) for key, group in groups.items()]
     return sorted(answers, key=lambda answer: -answer.duration_ms)
+
+
+def _line_of(gap):
+    if not gap["code_file"]:
+        return None
+    file = Path(gap["code_file"])
+    return (file.name, gap["code_line"]) if file.parent == SERVICES else _IN_LIBRARY
 
 
 def verdict(application, case, answers):
@@ -57,7 +63,7 @@ def verdict(application, case, answers):
     answer, lines = answers[0], marked_lines(application, case)
     if answer.cause != case.cause or answer.detail not in (None, case.detail):
         return WRONG
-    if answer.line and answer.line not in lines:
+    if answer.line and answer.line not in (lines or {_IN_LIBRARY}):
         return WRONG
     lacks_detail = case.detail and not answer.detail and "detail" not in case.optional
     lacks_line = lines and not answer.line and "line" not in case.optional

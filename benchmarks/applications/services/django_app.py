@@ -95,7 +95,7 @@ def psycopg_pool(request):
 
 @view
 def n_plus_one(request):
-    orders = Order.objects.all()[:1500]
+    orders = Order.objects.all()[:800]
     return JsonResponse({"names": [order.customer.name for order in orders]})  # blame: n-plus-one
 
 
@@ -114,7 +114,7 @@ def template(request):
 
 @view
 def serializer(request):
-    orders = [Order.objects.get(pk=1)] * 30_000
+    orders = [Order.objects.get(pk=1)] * 15_000
     return HttpResponse(serializers.serialize("json", orders))  # blame: serializer
 
 
@@ -180,7 +180,7 @@ def cache_lock(request):
 
 @view
 def validate_address(request):
-    return HttpResponse(shop.is_valid_address("a" * 24))
+    return HttpResponse(shop.is_valid_address("a" * 23))
 
 
 @view

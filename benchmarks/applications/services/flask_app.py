@@ -131,7 +131,7 @@ def long_ranking():
 
 @view
 def derive_key():
-    return hashlib.pbkdf2_hmac("sha512", b"correct horse", b"salt", 1_500_000).hex()  # blame: derive-key
+    return hashlib.pbkdf2_hmac("sha512", b"correct horse", b"salt", 800_000).hex()  # blame: derive-key
 
 
 @view
@@ -148,7 +148,7 @@ def hub_blocked_by_c():
 @view
 def large_response():
     cache.get("user")
-    return jsonify(shop.rows(300_000))  # blame: large-response
+    return jsonify(shop.rows(200_000))  # blame: large-response
 
 
 @view
