@@ -73,9 +73,13 @@ _BY_CAUSE = {
 _PYTHON = {
     Cause.MESSAGING_WAIT: (
         "Look for a call after the send that waits for the broker's confirmation, and confirm in a "
-        "callback instead. If there is none, run with --gap_detect all to get the line."
+        "callback instead. If there is none, add a span there; under OpenTelemetry, --gap_detect all "
+        "gives the line."
     ),
-    Cause.UNKNOWN: "Run the service with --gap_detect all to get the cause and its line.",
+    Cause.UNKNOWN: (
+        "Run the service with --gap_detect all to get the cause and its line. If its tracer is not "
+        "OpenTelemetry, add a span around the code that runs here."
+    ),
 }
 _ANY_OTHER = {
     Cause.KAFKA_WAIT: (

@@ -30,6 +30,7 @@ class Result:
     sources: list[str]
     selection: Selection
     span_count: int
+    selected_span_count: int
     trace_count: int
     ignored_count: int
     longest_short_ms: float  # the longest stretch that would be a gap under a lower minimum; 0 if none
@@ -91,6 +92,7 @@ def assemble(
         sources=list(sources),
         selection=context.selection,
         span_count=sum(each.spans for each in totals),
+        selected_span_count=sum(each.selected_spans for each in totals),
         trace_count=sum(each.traces for each in totals),
         ignored_count=ignored[None],
         longest_short_ms=max(each.longest_short_ns for each in totals) / NS_PER_MS,

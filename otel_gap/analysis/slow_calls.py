@@ -31,6 +31,7 @@ _MIN_DEVIATIONS, _MIN_DEVIATIONS_IF_LONG = 4, 3
 _LONG = 0.5  # of `--min-gap`: a busy host seldom delays calls by more
 _MAX_SLOWDOWN = 4  # of all services together, that is put down to load
 _PEER_FACTOR = 3
+_MIN_CALLS_FOR_TYPICAL = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +47,7 @@ class Link:
     untraced_share: float  # of the slow calls' time
     span: str  # the entry span with the most excess; the rest is about that span
     slow_ms: float  # the median of its slow calls
-    usual_ms: float
+    usual_ms: float | None  # null if neither a baseline nor enough other calls say what is usual
     has_baseline: bool
 
 
@@ -55,7 +56,9 @@ class _Histograms:
 
     def __init__(self, times: Sequence[pa.Table], baseline: Sequence[pa.Table]) -> None:
         table = joined([*times, *baseline])
+        self.now: Bools = np.arange(len(table)) < sum(map(len, times))
         self.keys = {key: Labels.of(table[key]) for key in SITE_COLUMNS}
+        self._complete_baseline()
         self.site, self.row_of_site = group_rows(*(labels.codes for labels in self.keys.values()))
         ends = (self.keys[key].codes[self.row_of_site] for key in (*SERVICE_COLUMNS, *CALLER_COLUMNS))
         self.link_of_site, _ = group_rows(*ends)
@@ -64,9 +67,22 @@ class _Histograms:
         self.ms: Floats = to_numpy(table["total_ns"]) / self.count / NS_PER_MS
         self.untraced_ms: Floats = to_numpy(table["untraced_ns"]) / self.count / NS_PER_MS
         self.selected: Bools = to_numpy(table["selected"])
-        self.now: Bools = np.arange(len(table)) < sum(map(len, times))
         self.has_baseline = any(map(len, baseline))
         self.calls, self.calls_before = self.total(self.now), self.total(~self.now)
+
+    def _complete_baseline(self) -> None:
+        """Where the baseline names no namespace or environment, takes the one that the service has now."""
+        if self.now.all():
+            return
+        for service, *qualifiers in (SERVICE_COLUMNS, CALLER_COLUMNS):
+            name = self.keys[service].codes + 1
+            for key in qualifiers:
+                labels = self.keys[key]
+                lowest, highest = np.full(name.max() + 1, len(labels.texts)), np.full(name.max() + 1, -1)
+                np.minimum.at(lowest, name[self.now], labels.codes[self.now])
+                np.maximum.at(highest, name[self.now], labels.codes[self.now])
+                only = np.where(lowest == highest, lowest, -1)
+                self.keys[key] = Labels(np.where(labels.codes < 0, only[name], labels.codes), labels.texts)
 
     def total(self, rows: Bools, of_each_call: Floats | int = 1) -> Floats:
         """For each site."""
@@ -114,6 +130,8 @@ def find_links(
     # One service can be at an end of most links.
     typical_way = rows.across_links(present & ~rows.is_own, median, 0.25)
     usual = np.where(known, median_before, np.where(rows.is_own, typical_service, typical_way))
+    # What a handful of calls take is no standard, so all of a slow call's time counts.
+    is_usual = known | (rows.calls[rows.is_own].sum() >= _MIN_CALLS_FOR_TYPICAL)
 
     judged = []
     for level in _LEVELS:
@@ -126,9 +144,8 @@ def find_links(
         else:
             otherwise = np.full(len(usual), min_gap_ms)
         limit = np.where(known, limit, otherwise)
-        judged.append(
-            _judge(rows, level, limit, np.minimum(usual * slowdown, limit), slowdown, _LONG * min_gap_ms)
-        )
+        expected = np.minimum(usual * slowdown, limit) * is_usual
+        judged.append(_judge(rows, level, limit, expected, slowdown, _LONG * min_gap_ms))
 
     # Each link is described by the level at which it is worst.
     merits = [
@@ -136,7 +153,7 @@ def find_links(
     ]
     best = np.lexsort(np.array(merits).transpose(1, 2, 0)[::-1])[:, -1]
     worst = _Judged(*np.array(judged)[best, :, np.arange(len(best))].T)
-    return _links(rows, worst, usual), float(slowdown.min())
+    return _links(rows, worst, np.where(is_usual, usual, np.nan)), float(slowdown.min())
 
 
 def _slowdown(rows: _Histograms, median: Floats, median_before: Floats) -> Floats:
@@ -205,7 +222,7 @@ def _links(rows: _Histograms, judged: _Judged, usual: Floats) -> list[Link]:
             untraced_share=float(untraced[site] / spent[site]) if spent[site] else 0.0,
             span=rows.keys["span"][rows.row_of_site[site]] or "",
             slow_ms=float(slow_ms[site]),
-            usual_ms=float(usual[site]),
+            usual_ms=None if np.isnan(usual[site]) else float(usual[site]),
             has_baseline=bool(rows.calls_before[site]),
         )
         for site in best_of_each(rows.link_of_site, judged.excess_ms).tolist()

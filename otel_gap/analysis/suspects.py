@@ -136,8 +136,10 @@ def _sentence(service: Service, links: Sequence[Link]) -> str:
     else:
         callees = _named([link.service[0] for link in links])
         what, peers = f"{counts} that it made to {callees} {were} slow on the way", "the typical call"
-    usual = f"{format_ms(worst.usual_ms)} " + ("in the baseline" if worst.has_baseline else f"for {peers}")
-    against = f", against {usual}" if worst.usual_ms < worst.slow_ms / 1.25 else ""
+    against = ""
+    if worst.usual_ms is not None and worst.usual_ms < worst.slow_ms / _NOTABLE_SLOWDOWN:
+        standard = "in the baseline" if worst.has_baseline else f"for {peers}"
+        against = f", against {format_ms(worst.usual_ms)} {standard}"
     return f'{what}: {format_ms(worst.slow_ms)} for "{worst.span}"{against}.'
 
 

@@ -6,6 +6,7 @@ from otel_gap.analysis.result import Result
 from otel_gap.conventions import Basis, Cause, Phase
 from otel_gap.durations import format_ms
 from otel_gap.report import wording
+from otel_gap.report.comparison import reservation
 from otel_gap.report.terminal import printable
 from otel_gap.threads.result import Diagnosis, Kind
 
@@ -71,12 +72,14 @@ def answer(result: Result) -> str:
         cliff = result.cliffs[0]
         service = wording.service_name(cliff)
         return f'"{cliff.span}" of {service} all but stopped, though its latency did not show it.'
-    if result.baseline:
+    if result.baseline and result.selected_span_count:
         if slower := _slower_elsewhere(result):
             return slower
         if grown := _grown(result):
             return f"{str(grown.change).capitalize()} since the baseline: {_spent(grown)}."
-        return "No gap is new or worse since the baseline, and no service stands out as slower."
+        return reservation(result) or (
+            "No gap is new or worse since the baseline, and no service stands out as slower."
+        )
     unplanned = [finding for finding in result.findings if not finding.by_design]
     return f"{_spent(unplanned[0])}." if unplanned else wording.headline(result)
 

@@ -9,6 +9,7 @@ from otel_gap.analysis.findings import Finding
 from otel_gap.analysis.result import Result
 from otel_gap.durations import format_ms
 from otel_gap.report import wording
+from otel_gap.report.comparison import reservation
 from otel_gap.report.terminal import printable
 
 DEFAULT_TOP = 10
@@ -71,8 +72,12 @@ def _suspects(result: Result, top: int) -> Iterator[str]:
         yield from _wrap(
             wording.suspect_sentence(suspect, result), "Then: " if number else "Look first at ", "   "
         )
-    if result.baseline and not suspects:
-        yield "No service's calls stand out as slower than in the baseline."
+    if suspects and not result.baseline:
+        yield from _wrap(wording.NO_BASELINE, "   ")
+    if result.baseline and not suspects and result.selected_span_count:
+        yield from _wrap(
+            reservation(result) or "No service's calls stand out as slower than in the baseline."
+        )
 
 
 def _most_time(result: Result, findings: Sequence[Finding]) -> Iterator[str]:

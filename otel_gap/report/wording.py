@@ -76,8 +76,12 @@ def headline(result: Result) -> str:
     least = format_ms(result.selection.min_gap_ns / 1e6)
     ignored = f" ({result.ignored_count:,} ignored)" if result.ignored_count else ""
     found = [finding for finding in result.findings if finding.count]
+    if not found and not result.selected_span_count:
+        why = "no span matches the chosen service, span name and times"
+        return f"No gaps could be looked for: {why if result.span_count else 'the export has no spans'}."
     if not found:
-        return f"No gaps of {least} or more{ignored}."
+        among = " among the chosen spans" if result.selected_span_count < result.span_count else ""
+        return f"No gaps of {least} or more{among}{ignored}."
     totals = dict.fromkeys(("hidden", "queued", "long by design"), 0.0)
     for finding in found:
         is_queued = finding.position in OUTSIDE_SPAN
@@ -94,6 +98,8 @@ def headline(result: Result) -> str:
 
 def lower_minimum(result: Result) -> str:
     """For a result with no gap: which `--min-gap` would show more, and what span no minimum can look into."""
+    if not result.selected_span_count:
+        return ""
     sentence, span = _lower_minimum(result.longest_short_ms), result.longest_childless
     if not span or span.duration_ms <= result.longest_short_ms:
         return sentence
@@ -117,11 +123,15 @@ def shown_suspects(result: Result) -> list[Suspect]:
 
 def excess_over(result: Result) -> str:
     """What follows a suspect's `excess_ms`."""
-    return "over the baseline" if result.baseline else "over the export's typical calls"
+    return "over the baseline" if result.baseline else "in excess"
 
 
 def suspect_sentence(suspect: Suspect, result: Result) -> str:
-    return f"{service_name(suspect)}, {format_ms(suspect.excess_ms)} {excess_over(result)}. {suspect.why}"
+    excess = f", {format_ms(suspect.excess_ms)} {excess_over(result)}" if result.baseline else ""
+    return f"{service_name(suspect)}{excess}. {suspect.why}"
+
+
+NO_BASELINE = "With no baseline, a service that is always this slow ranks too; --baseline shows what changed."
 
 
 def main_endpoint(result: Result) -> Endpoint | None:

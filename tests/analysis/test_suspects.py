@@ -10,6 +10,8 @@ from benchmarks.faults import Fault, Shop
 from otel_gap.analysis.partition import analyze_partition
 from otel_gap.analysis.result import summarize
 from otel_gap.analysis.selection import Selection
+from otel_gap.report import plain_words
+from otel_gap.report.text import render_text
 from tests.analysis.builders import client, result_of, server, span, table, trace
 from tests.support import corpus
 
@@ -184,3 +186,68 @@ def test_faults_in_real_services_are_named_in_the_json(tmp_path):
     firsts = [json.loads(report)["suspects"][0] for report in reports]
     assert [first["service"] for first in firsts] == [fault.service for fault in faults]
     assert all(first["excess_ms"] > 0 and "in the baseline" in first["why"] for first in firsts)
+
+
+def queries(ms, count, name="GET /report", **columns):
+    return [
+        trace(server(name, 0, ms, client("SELECT", 1, ms - 1, **columns), **columns)) for _ in range(count)
+    ]
+
+
+def reports(traces, baseline=None, **selection):
+    """The text on one line, and the answer that opens the page."""
+    result = result_of(*traces, baseline=baseline and result_of(*baseline), **selection)
+    return " ".join(render_text(result).split()), plain_words.answer(result)
+
+
+def test_a_baseline_from_before_environments_were_named_still_counts():
+    named = {"environment": "prod", "namespace": "shop"}
+    (suspect,) = suspects(queries(3000, 10, **named), queries(20, 10))
+    assert (suspect.environment, suspect.excess_ms) == ("prod", pytest.approx(10 * 2980))
+    assert names(export(way=lambda _, callee: 50 * (callee == "stock"), **named), HEALTHY) == ["stock"]
+
+
+@pytest.mark.parametrize(
+    ("now", "before", "said"),
+    [
+        (queries(450, 1), queries(20, 9), "takes 450 ms at p50 in 1 call, against 20.0 ms in the baseline"),
+        (export(load=3), HEALTHY, 'No one service stands out, but "GET /front" of front takes'),
+        (queries(90, 30, service="new"), queries(20, 30), "Nothing could be compared"),
+        (queries(20, 30) + queries(90, 3, "GET /new"), queries(20, 30), 'no call of "GET /new"'),
+    ],
+    ids=["one call", "all alike", "another service", "a new endpoint"],
+)
+def test_no_suspect_is_no_all_clear_where_calls_slowed_or_could_not_be_compared(now, before, said):
+    assert names(now, before) == []
+    assert all(said in report for report in reports(now, before))
+
+
+def test_an_unchanged_export_gets_its_all_clear():
+    text, answer = reports(export(seed=7), HEALTHY)
+    assert "No service's calls stand out as slower" in text
+    assert answer.startswith("No gap is new or worse")
+
+
+@pytest.mark.parametrize("baseline", [HEALTHY, None], ids=["baseline", "alone"])
+def test_a_filter_that_matches_nothing_is_no_all_clear(baseline):
+    text, answer = reports(export(own=lambda *_: 900), baseline, services=["typo"])
+    assert answer.startswith("No gaps could be looked for: no span matches")
+    assert text.startswith(answer)
+    assert "--min-gap" not in text
+    assert "stand out" not in text
+
+
+def test_no_gaps_under_a_filter_speaks_only_of_what_was_chosen():
+    text, _ = reports(export(own=lambda service, _: 900 * (service == "stock")), services=["prices"])
+    assert text.startswith("No gaps of 100 ms or more among the chosen spans.")
+
+
+def test_one_trace_is_not_set_against_a_typical_call():
+    one = export(own=lambda service, _: 400 * (service == "prices"), count=1)
+    (suspect,) = suspects(one)
+    assert suspect.service == "prices"
+    assert suspect.excess_ms > 402
+    text, _ = reports(one)
+    assert "Look first at prices. The one call was slow" in text
+    assert "typical service" not in text
+    assert "With no baseline, a service that is always this slow ranks too" in text
