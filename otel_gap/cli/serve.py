@@ -49,13 +49,19 @@ def command(
     ] = 64,
     min_gap: options.MinGap = DEFAULT_MIN_GAP,
     ignore: options.Ignore = None,
+    trace_url: Annotated[
+        str | None, typer.Option(metavar="TEMPLATE", help="Link trace ids to your backend: .../{trace_id}.")
+    ] = None,
 ) -> None:
     """Receive OTLP traces from any language, and offer their gaps as Prometheus metrics."""
     require_extra("serve", "grpc", "prometheus_client", "starlette", "uvicorn")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its core logs what we then say more plainly
     from otel_gap.receiver.server import serve
     from otel_gap.receiver.settings import ServeSettings, Tls
+    from otel_gap.report.links import check_trace_url
 
+    if trace_url is not None:
+        check_trace_url(trace_url)
     if bool(tls_cert) != bool(tls_key):
         raise InputError("give both --tls-cert and --tls-key")
     settings = ServeSettings(
@@ -70,6 +76,7 @@ def command(
         max_request_bytes=max_request << 20,
         min_gap=parse_duration(min_gap),
         ignore=tuple(ignore or ()),
+        trace_url=trace_url,
     )
     if settings.max_wait < settings.quiet:
         raise InputError(f"--max-wait ({max_wait}) must be at least --quiet-after ({quiet_after})")

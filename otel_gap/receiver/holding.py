@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from otel_gap.analysis.columns import to_numpy
-from otel_gap.receiver.recent import Keys, RecentKeys, among
+from otel_gap.history.keys import Keys, RecentKeys, among, hashed
 from otel_gap.sources import arrays
 from otel_gap.span_table import Kind
 
@@ -86,9 +86,9 @@ class Holding:
         if not batch.num_rows:
             return
         rows = np.empty(batch.num_rows, _ROW)
-        rows["trace"] = _hashed(batch["trace_id"])
-        rows["span"] = rows["trace"] * 31 + _hashed(batch["span_id"])
-        rows["parent"] = rows["trace"] * 31 + _hashed(batch["parent_id"])
+        rows["trace"] = hashed(batch["trace_id"])
+        rows["span"] = rows["trace"] * 31 + hashed(batch["span_id"])
+        rows["parent"] = rows["trace"] * 31 + hashed(batch["parent_id"])
         rows["awaits"] = to_numpy(batch["parent_id"].is_valid()) & ~_IS_ENTRY.take(to_numpy(batch["kind"]))
         rows["arrived"] = now
         chunk = _Chunk.of(pa.Table.from_batches([batch]), rows)
@@ -96,6 +96,11 @@ class Holding:
             self._fresh.append(chunk)
             self._fresh_size += chunk.size
             self._last_seen.update(dict.fromkeys(rows["trace"].tolist(), now))
+
+    def holds(self, trace_id: str) -> bool:
+        """For any thread. It can miss a trace while that is being released."""
+        key = hash(trace_id)
+        return key in self._last_seen or any(key in chunk.rows["trace"] for chunk in list(self._waiting))
 
     def release(self, now: float = inf) -> Iterator[pa.Table]:
         """Tables of the traces that are ready. Without a time, of all that is held."""
@@ -184,10 +189,6 @@ class Holding:
 def _arrived_by(time: float, chunks: list[_Chunk]) -> Keys:
     traces = [chunk.rows["trace"][chunk.rows["arrived"] <= time] for chunk in chunks]
     return np.concatenate([np.empty(0, np.int64), *traces])
-
-
-def _hashed(ids: pa.Array) -> Keys:
-    return np.fromiter(map(hash, ids.to_pylist()), np.int64, len(ids))
 
 
 def _never_ended(spans: pa.Table, which: Mask) -> pa.Table:

@@ -17,6 +17,8 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from otel_gap.errors import InputError
+from otel_gap.history.queries import History
+from otel_gap.receiver import api
 from otel_gap.receiver.intake import RETRY_AFTER_SECONDS, Intake, Reason, Refusal
 from otel_gap.receiver.settings import ServeSettings
 from otel_gap.sources.formats import otlp_json, otlp_proto
@@ -87,7 +89,12 @@ def _reply(message: Message, media_type: str, status: int, headers: dict[str, st
 
 
 def application(
-    intake: Intake, settings: ServeSettings, *, metrics: Callable[[], bytes], report: Callable[[], str]
+    intake: Intake,
+    settings: ServeSettings,
+    history: History,
+    *,
+    metrics: Callable[[], bytes],
+    report: Callable[[], str],
 ) -> Starlette:
     def guarded(page: Callable[[], Response]) -> Callable[[Request], Response]:
         def endpoint(request: Request) -> Response:
@@ -107,6 +114,7 @@ def application(
             Route("/v1/traces", _Traces(intake, settings).post, methods=["POST"]),
             Route("/metrics", guarded(lambda: Response(metrics(), media_type="text/plain; version=0.0.4"))),
             Route("/healthz", health),
+            *api.routes(history, settings, lambda r: settings.admits(r.headers.get("authorization", ""))),
             Route("/", guarded(lambda: HTMLResponse(report()))),
         ]
     )

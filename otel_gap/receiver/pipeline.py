@@ -5,7 +5,6 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from datetime import timedelta
 from math import inf
 
 import pyarrow as pa
@@ -18,9 +17,9 @@ from otel_gap.analysis.gap_table import with_columns
 from otel_gap.analysis.partition import analyze_partition
 from otel_gap.analysis.selection import Selection
 from otel_gap.analysis.stages import Context, run_stages
-from otel_gap.api import Analysis, analyze
+from otel_gap.history.latest import LatestHistory
 from otel_gap.receiver.histograms import Histogram
-from otel_gap.receiver.holding import Holding, size_of
+from otel_gap.receiver.holding import Holding
 from otel_gap.receiver.intake import Intake
 from otel_gap.receiver.settings import ServeSettings
 from otel_gap.sources.workers import Pool
@@ -37,7 +36,7 @@ class Pipeline(Collector):
         )
         self.intake = Intake(self._holding, decoders, settings.max_request_bytes)
         self._selection = Selection(min_gap_ns=round(settings.min_gap * 1e9), ignore=settings.ignore)
-        self._max_recent_bytes = settings.max_held_bytes // 4
+        self.latest = LatestHistory(self._selection, settings.max_held_bytes // 4, self._holding.holds)
         self._activity: deque[pa.Table] = deque(maxlen=_MAX_ACTIVITY_SWEEPS)
         self._registry = CollectorRegistry()
         self._registry.register(self)
@@ -45,8 +44,6 @@ class Pipeline(Collector):
         self._lock = threading.Lock()  # guards all that follows
         self._gaps = Histogram(streams.GAPS.metric, "Time that no child span explains.", by_cause=True)
         self._operations = Histogram(streams.OPERATIONS.metric, "Duration of entry spans.", by_cause=False)
-        self._recent: deque[pa.Table] = deque()
-        self._recent_bytes = 0
         self.analyzed_spans = self._failed_spans = 0
         self.scraped_spans: int | None = None  # how many had been analysed at the last scrape
 
@@ -59,34 +56,22 @@ class Pipeline(Collector):
                 _log.exception("could not analyse %d spans", len(spans))
                 self._failed_spans += len(spans)
                 continue
+            self.latest.add(spans, gaps)
+            gaps = gaps.filter(gaps["by_design"].is_null())
             with self._lock:
-                self._gaps.record(gaps)
+                self._gaps.record(with_columns(gaps, span=gaps["operation"]))
                 self._operations.record(entries)
                 self.analyzed_spans += len(spans)
-                self._recent.append(spans)
-                self._recent_bytes += size_of(spans)
-                while self._recent_bytes > self._max_recent_bytes and len(self._recent) > 1:
-                    self._recent_bytes -= size_of(self._recent.popleft())
 
     def _analyze(self, spans: pa.Table) -> tuple[pa.Table, pa.Table]:
-        """The gaps that the metrics count, and the entry spans."""
+        """The gaps, and the entry spans."""
         part = analyze_partition(spans, self._selection)
         # A short request that ran during a long one's gap was let go before it, and shows there was no pause.
         self._activity.append(part.activity)
         while len(self._activity) > 1 and sum(each.nbytes for each in self._activity) > _MAX_ACTIVITY_BYTES:
             self._activity.popleft()
         part = replace(part, activity=pa.concat_tables(self._activity))
-        gaps = run_stages([part], Context(self._selection))["final_gaps"]
-        gaps = gaps.filter(gaps["by_design"].is_null())
-        return with_columns(gaps, span=gaps["operation"]), part.entries
-
-    def recent_analysis(self) -> Analysis | None:
-        with self._lock:
-            tables = list(self._recent)
-        if not tables:
-            return None
-        min_gap = timedelta(microseconds=self._selection.min_gap_ns / 1000)
-        return analyze(pa.concat_tables(tables), min_gap=min_gap, ignore=self._selection.ignore)
+        return run_stages([part], Context(self._selection))["final_gaps"], part.entries
 
     def metrics(self) -> bytes:
         return generate_latest(self._registry)

@@ -42,10 +42,14 @@ def _serve(settings: ServeSettings, pipeline: Pipeline, say: Callable[[str], Non
 
     def report() -> str:
         with rendering:  # each takes memory
-            analysis = pipeline.recent_analysis()
-            return render_report(analysis._result, analysis._traces) if analysis else _NO_TRACES
+            analysis = pipeline.latest.analysis()
+            return (
+                render_report(analysis._result, analysis._traces, settings.trace_url)
+                if analysis
+                else _NO_TRACES
+            )
 
-    app = application(pipeline.intake, settings, metrics=pipeline.metrics, report=report)
+    app = application(pipeline.intake, settings, pipeline.latest, metrics=pipeline.metrics, report=report)
     with http_server(app, settings) as http_port, grpc_server(pipeline.intake, settings) as grpc_port:
         url = f"{'https' if settings.tls else 'http'}://{settings.address(http_port)}"
         say(f"OTLP/HTTP on {url}, OTLP/gRPC on {settings.address(grpc_port)}")
@@ -65,7 +69,7 @@ def _serve(settings: ServeSettings, pipeline: Pipeline, say: Callable[[str], Non
         deadline = time.monotonic() + _LAST_SCRAPE_SECONDS
         while unseen() and len(signals) < 2 and time.monotonic() < deadline:
             time.sleep(0.05)
-    return pipeline.recent_analysis()
+    return pipeline.latest.analysis()
 
 
 def _check(tls: Tls) -> None:

@@ -24,6 +24,7 @@ class ServeSettings:
     max_request_bytes: int
     min_gap: float
     ignore: tuple[str, ...]
+    trace_url: str | None = None
 
     def admits(self, authorization: str) -> bool:
         """Whether a request with this header may pass."""

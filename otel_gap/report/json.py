@@ -16,6 +16,10 @@ SCHEMA_VERSION = 1
 
 
 def render_json(result: Result) -> str:
+    return msgspec.json.encode(report_document(result)).decode() + "\n"
+
+
+def report_document(result: Result) -> dict[str, Any]:
     summary = {
         "schema": SCHEMA_VERSION,
         "spans": result.span_count,
@@ -31,11 +35,11 @@ def render_json(result: Result) -> str:
         "endpoints": [],
         "findings": result.findings,
     }
-    document = _tidied(msgspec.to_builtins(summary)) | {
+    document: dict[str, Any] = _tidied(msgspec.to_builtins(summary)) | {
         "endpoints": _endpoints(result.endpoints),
-        "gaps": _gaps(result.gaps),
+        "gaps": gap_records(result.gaps),
     }
-    return msgspec.json.encode(document).decode() + "\n"
+    return document
 
 
 def _tidied(value: Any, key: str = "") -> Any:
@@ -75,7 +79,7 @@ def _breakdown(by_label: dict[str, float], total_ms: float) -> dict[str, float]:
     return rounded
 
 
-def _gaps(gaps: pa.Table) -> list[Any]:
+def gap_records(gaps: pa.Table) -> list[Any]:
     gaps = gaps.drop_columns("stacktrace")  # each finding has one
     row = msgspec.defstruct("Gap", gaps.column_names, gc=False)
     return list(map(row, *(_values(name, gaps[name]) for name in gaps.column_names)))

@@ -8,8 +8,8 @@ import pytest
 
 from otel_gap.analysis.partition import analyze_partition
 from otel_gap.analysis.selection import Selection
+from otel_gap.history.keys import RecentKeys
 from otel_gap.receiver.holding import Holding
-from otel_gap.receiver.recent import RecentKeys
 from otel_gap.span_table import SCHEMA
 from tests.analysis.builders import client, consumer, send, server, table, trace, waiting_request
 

@@ -67,6 +67,11 @@ def test_the_incident_in_json_reaches_the_metrics_and_the_report(server):
     assert [server.total("gap_duration_seconds_bucket", le=edge, **site) for edge in "35"] == [0, 1]
     assert server.total("operation_duration_seconds_count", **site) == 1
     assert "POST /coupons" in server.get("/").text
+    (finding,) = server.get("/api/findings?service=coupon-service").json()["findings"]
+    (gap,) = server.get(f"/api/traces/{finding['examples'][0].upper()}").json()["gaps"]
+    assert (gap["cause"], gap["finding_id"]) == ("kafka-wait", finding["id"])
+    assert server.get("/api/findings?service=coupon").json()["findings"] == []
+    assert server.get("/api/traces/abc").json()["state"] == "not-kept"
 
 
 def test_every_way_in_counts(server):

@@ -3,6 +3,7 @@
 from collections import deque
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 Keys = NDArray[np.int64]
@@ -29,6 +30,11 @@ class RecentKeys:
         for generation in self._older:
             found |= among(keys, generation)
         return found
+
+
+def hashed(ids: pa.Array) -> Keys:
+    """The same only within one process."""
+    return np.fromiter(map(hash, ids.to_pylist()), np.int64, len(ids))
 
 
 def among(keys: Keys, ordered: Keys) -> NDArray[np.bool_]:
