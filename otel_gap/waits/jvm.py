@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from otel_gap.conventions import Phase
+from otel_gap.waits.jvm_libraries import JDK, library_calls
 from otel_gap.waits.model import (
     BARRIER,
     CONDITION,
@@ -30,13 +32,34 @@ class StackReading(NamedTuple):
     initialises: tuple[str, ...]
 
 
-# A thread that is parked beneath one of these packages waits for this. One row teaches a library's wait.
+_PRODUCER = "org.apache.kafka.clients.producer."
+KAFKA_ACK = Wait(On.KAFKA, "Kafka's ack")
+KAFKA_METADATA = Wait(On.KAFKA, "a Kafka topic's metadata", phase=Phase.METADATA)
+KAFKA_BUFFER = Wait(On.KAFKA, "room in the Kafka producer's buffer", phase=Phase.BUFFER)
+# A thread that is parked in a method whose name starts so waits for this. One row teaches a library's wait.
 LIBRARY_WAITS = (
-    ("com.zaxxer.hikari.", CONNECTION),
+    (f"{_PRODUCER}KafkaProducer.waitOnMetadata", KAFKA_METADATA),
+    (f"{_PRODUCER}internals.ProducerMetadata.awaitUpdate", KAFKA_METADATA),
+    (f"{_PRODUCER}internals.BufferPool.allocate", KAFKA_BUFFER),
+    (f"{_PRODUCER}internals.ProduceRequestResult.await", KAFKA_ACK),
+    (f"{_PRODUCER}internals.FutureRecordMetadata.get", KAFKA_ACK),
+    (f"{_PRODUCER}internals.TransactionalRequestResult.await", Wait(On.KAFKA, "a Kafka transaction")),
+    (f"{_PRODUCER}KafkaProducer.flush", Wait(On.KAFKA, "a Kafka flush")),
+    (f"{_PRODUCER}KafkaProducer.close", Wait(On.KAFKA, "a Kafka close")),
+    ("com.zaxxer.hikari.pool.HikariPool.getConnection", CONNECTION),
+    ("com.zaxxer.hikari.util.ConcurrentBag.borrow", CONNECTION),
+    ("com.alibaba.druid.pool.DruidDataSource.takeLast", CONNECTION),
+    ("com.alibaba.druid.pool.DruidDataSource.pollLast", CONNECTION),
+    ("com.mchange.v2.resourcepool.BasicResourcePool.awaitAvailable", CONNECTION),
+    ("com.mongodb.internal.connection.ConcurrentPool.get", CONNECTION),
+    ("io.agroal.pool.ConnectionPool.handlerFromSharedCache", CONNECTION),
+    ("org.apache.tomcat.jdbc.pool.ConnectionPool.borrowConnection", CONNECTION),
+    ("org.apache.tomcat.dbcp.pool2.", CONNECTION),
     ("org.apache.commons.pool.", CONNECTION),
     ("org.apache.commons.pool2.", CONNECTION),
     ("org.apache.http.pool.", CONNECTION),
     ("org.apache.hc.core5.pool.", CONNECTION),
+    ("org.apache.hc.client5.http.impl.classic.InternalExecRuntime.acquireEndpoint", CONNECTION),
 )
 _WORKER = re.compile(
     r"ThreadPoolExecutor(\.runWorker|\$Worker\.run)|ForkJoinWorkerThread\.run|ForkJoinPool\.runWorker"
@@ -56,7 +79,7 @@ _IDLE_LOOP = re.compile(
 )
 PARKS = ("Unsafe.park", "Object.wait", "Object.wait0")
 _CORE = ("java.", "jdk.", "sun.")
-JVM_RUNTIME = (*_CORE, "javax.", "com.sun.")
+JVM_RUNTIME = JDK
 # Tried in order on the runtime's frames at the top of a parked thread's stack.
 _PARKED_IN = (
     (re.compile(r"Thread\.join"), THREAD),
@@ -94,7 +117,7 @@ def read_stack(stack: Stack) -> StackReading:
     idle = bool(_IDLE.search(" ".join(functions[: own + 3])) or (parked and _IDLE_LOOP.search(caller)))
     classes = tuple(name.removesuffix(".<clinit>") for name in functions if name.endswith(".<clinit>"))
     return StackReading(
-        _library_wait(functions, wait) or wait, bool(_WORKER.search(" ".join(functions[-6:]))), idle, classes
+        _library_wait(stack, wait) or wait, bool(_WORKER.search(" ".join(functions[-6:]))), idle, classes
     )
 
 
@@ -103,8 +126,9 @@ def wait_on_object(class_name: str) -> Wait | None:
     return next((wait for pattern, wait in _PARKED_IN[1:5] if pattern.search(class_name)), None)
 
 
-def _library_wait(functions: list[str], wait: Wait | None) -> Wait | None:
+def _library_wait(stack: Stack, wait: Wait | None) -> Wait | None:
     if wait is None or wait.on in (On.IO, On.SLEEP):  # a pool that opens a connection is not empty
         return None
-    rows = (row for name in functions for package, row in LIBRARY_WAITS if name.startswith(package))
+    calls = library_calls(stack)  # not those beneath the application's code, which a library may call back
+    rows = (row for name in calls for package, row in LIBRARY_WAITS if name.startswith(package))
     return next(rows, None)

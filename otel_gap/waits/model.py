@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from otel_gap.conventions import Cause, Detail
+from otel_gap.conventions import Cause, Detail, Phase
 
 
 class Frame(NamedTuple):
@@ -64,6 +64,7 @@ class Wait:
     queued_on: str | None = None  # the pool in whose queue the awaited work lies
     semaphore: str | None = None  # the same for all that wait on one semaphore
     detail: Detail | None = None
+    phase: Phase | None = None  # of a Kafka send
 
     @property
     def cause(self) -> Cause:
