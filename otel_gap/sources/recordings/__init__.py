@@ -1,0 +1,7 @@
+"""JDK Flight Recorder files, from JDK 11 on, read without a JDK.
+
+`values` decodes the format's numbers, strings and types, `chunks` finds events and constants in a file, and
+`events` keeps those that the analysis needs.
+"""
+
+MAGIC = b"FLR\0"
