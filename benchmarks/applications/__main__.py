@@ -12,22 +12,12 @@ from collections import Counter
 from pathlib import Path
 
 import otel_gap
-from benchmarks.applications import traffic
+from benchmarks.applications import scoring, traffic
 from benchmarks.applications.deployments import backing_services, deployed
+from benchmarks.applications.environment import SERVICES
 from benchmarks.applications.labels import CASES
-from benchmarks.applications.scoring import (
-    BLAMED,
-    CLEAR,
-    MISSED,
-    RIGHT,
-    WRONG,
-    answers_of,
-    marked_lines,
-    verdict,
-)
 
 TARGET = 0.92
-_STACK_FRAMES = 4
 
 
 def main():
@@ -44,15 +34,13 @@ def main():
                 export = folder / f"{application}-{number}.jsonl"
                 with deployed(application, variables, export) as port:
                     requests = traffic.send(port, cases)
-                totals[application] += _score(application, requests, export, options.verbose)
-    total = sum(totals.values(), Counter())
-    print(f"\n{'':8}" + "".join(f"{name:>8}" for name in (RIGHT, WRONG, MISSED, CLEAR, BLAMED)))
-    for name, counts in (totals | {"all": total}).items():
-        print(f"{name:8}" + "".join(f"{counts[each]:8}" for each in (RIGHT, WRONG, MISSED, CLEAR, BLAMED)))
-    waits = total[RIGHT] + total[WRONG] + total[MISSED]
-    if waits:
-        print(f"\n{total[RIGHT]} of {waits} waits are right: {total[RIGHT] / waits:.1%}")
-    return int(total[RIGHT] < TARGET * waits or total[WRONG] > 0 or total[BLAMED] > 0)
+                sources = [SERVICES / f"{application}_app.py", SERVICES / "shop.py"]
+                analysis = otel_gap.analyze(export)
+                totals[application] += scoring.score(
+                    application, sources, requests, analysis, options.verbose
+                )
+    scoring.print_totals(totals)
+    return int(not scoring.passes(sum(totals.values(), Counter()), TARGET))
 
 
 def _parse_arguments():
@@ -73,43 +61,6 @@ def _parse_arguments():
     if unknown := set(options.only or ()) - {case.name for each in options.cases.values() for case in each}:
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
     return options
-
-
-def _score(application, requests, export, verbose):
-    analysis = otel_gap.analyze(export)
-    gaps = analysis.gaps.astype(object).where(analysis.gaps.notna(), None)
-    traced = set(analysis.spans.trace_id)
-    counts = Counter()
-    for case, request in requests.items():
-        if request.trace_id not in traced:  # a control would pass for nothing
-            raise RuntimeError(f"{application} {case.name} has no span in {export}")
-        answers = answers_of(gaps[gaps.trace_id == request.trace_id].to_dict("records"))
-        result = verdict(application, case, answers)
-        counts[result] += 1
-        if verbose or result not in (RIGHT, CLEAR):
-            _print_case(application, case, request, result, answers)
-    return counts
-
-
-def _print_case(application, case, request, result, answers):
-    lines = sorted(marked_lines(application, case)) if case.cause else []
-    label = _words(case.cause or "control", case.detail, *(f"{file}:{number}" for file, number in lines))
-    print(f"{result:6} {application} {case.name}: {label} ({request.duration_ms:.0f} ms, {request.trace_id})")
-    for answer in answers[:3]:
-        gap = answer.gaps[0]
-        line = gap["code_file"] and f"{Path(gap['code_file']).name}:{gap['code_line']}"
-        seen = _words(gap["position"], gap["within"], answer.cause, answer.detail, line)
-        print(f"         saw {answer.duration_ms:.0f} ms: {seen}")
-        if result not in (RIGHT, CLEAR):
-            for frame in (gap["stacktrace"] or "").splitlines()[-_STACK_FRAMES:]:
-                print(f"           {frame.strip().rpartition('site-packages/')[2]}")
-    if not answers:
-        print("         saw no gap")
-    sys.stdout.flush()
-
-
-def _words(*words):
-    return " ".join(filter(None, words))
 
 
 if __name__ == "__main__":

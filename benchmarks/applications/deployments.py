@@ -26,7 +26,7 @@ _VARIABLES = {
     "django": {"DJANGO_SETTINGS_MODULE": "django_settings"},
     "flask": {"OTEL_PYTHON_AUTO_INSTRUMENTATION_EXPERIMENTAL_GEVENT_PATCH": "patch_all"},
 }
-_TABLES = """
+TABLES = """
     CREATE TABLE shop_customer (id int PRIMARY KEY, name text);
     CREATE TABLE shop_order (id int PRIMARY KEY, customer_id int, total numeric(9, 2));
     INSERT INTO shop_customer SELECT n, 'Customer ' || n FROM generate_series(1, 100) n;
@@ -43,7 +43,7 @@ def backing_services(folder):
     with postgres() as server, Redis() as redis, peers(folder) as addresses:
         url = server.create_database().replace("+psycopg", "")
         with psycopg.connect(url) as connection:
-            connection.execute(_TABLES)
+            connection.execute(TABLES)
         for _ in range(25):
             redis.client.rpush("events", *[b"viewed"] * 10_000)
         yield variables | addresses | {"DATABASE_URL": url, "REDIS_URL": redis.url}

@@ -25,7 +25,7 @@ def variables():
         "PATH": os.pathsep.join([str(programs()), os.defpath]),
         # The checkout comes first, so the installed copy only supplies the entry points.
         "PYTHONPATH": os.pathsep.join(map(str, [SERVICES, ROOT, _entry_points()])),
-        "LD_PRELOAD": str(_resolver()),
+        "LD_PRELOAD": str(resolver()),
     }
 
 
@@ -37,7 +37,7 @@ def _entry_points():
     return installed(f"entry-points-{_digest(repr(lines))}", install)
 
 
-def _resolver():
+def resolver():
     source = HERE / "resolver.c"
 
     def install(folder):

@@ -14,6 +14,7 @@ class Case:
     detail: str | None = None
     marks: tuple[str, ...] | None = None  # the `# blame:` comments of its lines; by default its own name
     optional: tuple[str, ...] = ()  # "detail" or "line", where leaving it out is as true as giving it
+    wider_cause: str | None = None  # true, but says less, so it counts as missed
     path: str | None = None  # by default its name
     setup: str | None = None  # a request that ends before it starts
     behind: tuple[str, ...] = ()  # requests that start just before it

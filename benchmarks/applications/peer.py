@@ -3,6 +3,7 @@
 import json
 import socket
 import ssl
+import sys
 import threading
 import time
 from collections import Counter
@@ -20,6 +21,10 @@ _CATALOG = json.dumps([{"id": n, "price": n / 7, "name": "Desk"} for n in range(
 class _Server(ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 64
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exception(), ConnectionError):  # a client may close with a reset
+            super().handle_error(request, client_address)
 
 
 class _Api(BaseHTTPRequestHandler):

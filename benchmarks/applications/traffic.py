@@ -38,11 +38,11 @@ def send(port, cases):
     get(port, "fast")
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(get, [port] * 8, ["warm-up"] * 4 + ["fast"] * 4))
-    with _steady_load(port):
-        return {case: _send_case(port, case) for case in cases}
+    with steady_load(port):
+        return {case: send_case(port, case) for case in cases}
 
 
-def _send_case(port, case):
+def send_case(port, case):
     if case.setup:
         get(port, case.setup)
     headers = {}
@@ -63,7 +63,7 @@ def _send_case(port, case):
 
 
 @contextmanager
-def _steady_load(port):
+def steady_load(port):
     done = threading.Event()
 
     def browse():
