@@ -1,4 +1,8 @@
-"""Stands before librdkafka's mock broker, to drop its answers to `acks=0`, which Kafka never sends."""
+"""Stands before librdkafka's mock broker, to correct the two answers in which it differs from Kafka.
+
+It answers `acks=0`, which Kafka never does. And it refuses a new ApiVersions request in a layout that the
+Java client reads as a long throttle.
+"""
 
 import asyncio
 import socket
@@ -9,6 +13,8 @@ from contextlib import closing, suppress
 
 _PRODUCE = 0
 _HAS_TRANSACTIONAL_ID, _IS_FLEXIBLE = 3, 9  # from these versions of the request
+_API_VERSIONS, _UNSUPPORTED_VERSION = 18, 35
+_REFUSAL = struct.pack(">hihhh", _UNSUPPORTED_VERSION, 1, _API_VERSIONS, 0, 2)  # "I have versions 0 to 2"
 
 
 class Relay:
@@ -37,33 +43,40 @@ class Relay:
 
     async def _serve(self, requests: asyncio.StreamReader, client: asyncio.StreamWriter) -> None:
         unanswered: set[bytes] = set()  # correlation ids
+        negotiating: set[bytes] = set()
 
-        def note(request: bytes) -> bool:
+        def note(request: bytes) -> bytes:
             if _wants_no_ack(request):
                 unanswered.add(request[4:8])
-            return True
+            elif int.from_bytes(request[:2]) == _API_VERSIONS:
+                negotiating.add(request[4:8])
+            return request
 
-        def is_wanted(answer: bytes) -> bool:
-            wanted = answer[:4] not in unanswered
-            unanswered.discard(answer[:4])
-            return wanted
+        def correct(answer: bytes) -> bytes:
+            key = answer[:4]
+            if key in unanswered:
+                answer = b""
+            elif key in negotiating and int.from_bytes(answer[4:6]) == _UNSUPPORTED_VERSION:
+                answer = key + _REFUSAL
+            unanswered.discard(key)
+            negotiating.discard(key)
+            return answer
 
         with suppress(OSError, asyncio.CancelledError), closing(client):
             # Asyncio sets this only on sockets that were made with TCP's protocol number.
             client.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             answers, broker = await asyncio.open_connection(*self._broker)
-            await asyncio.gather(_pass_on(requests, broker, note), _pass_on(answers, client, is_wanted))
+            await asyncio.gather(_pass_on(requests, broker, note), _pass_on(answers, client, correct))
 
 
 async def _pass_on(
-    source: asyncio.StreamReader, target: asyncio.StreamWriter, passes: Callable[[bytes], bool]
+    source: asyncio.StreamReader, target: asyncio.StreamWriter, change: Callable[[bytes], bytes]
 ) -> None:
     with suppress(OSError, EOFError, struct.error), closing(target):
         while True:
             size = await source.readexactly(4)
-            message = await source.readexactly(int.from_bytes(size))
-            if passes(message):
-                target.write(size + message)
+            if message := change(await source.readexactly(int.from_bytes(size))):
+                target.write(len(message).to_bytes(4) + message)
                 await target.drain()
 
 
