@@ -86,7 +86,8 @@ def _make_findings(context: Context, gaps: pa.Table) -> Output:
     return {"final_gaps": gaps, "findings": list(zip(sites, findings, strict=True))}
 
 
-def _measure_endpoints(context: Context, entries: pa.Table, times: pa.Table, savings: pa.Table) -> Output:
+def with_event_loops(context: Context, times: pa.Table, savings: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """A part's tables, with the causes that `_mark_pauses` changed."""
     if blocked := context.found["event_loop_gaps"]:
         ignored = context.found["ignored_gaps"]
         hidden_ns = np.where(np.isin(to_numpy(times["gap"]), ignored), 0, to_numpy(times["hidden_ns"]))
@@ -94,6 +95,11 @@ def _measure_endpoints(context: Context, entries: pa.Table, times: pa.Table, sav
         times = _changed(times, blocked, "label", lambda label: Cause.EVENT_LOOP)
         savings = savings.filter(~np.isin(to_numpy(savings["gap"]), ignored))
         savings = _changed(savings, blocked, "site", lambda site: site_with_cause(site, Cause.EVENT_LOOP))
+    return times, savings
+
+
+def _measure_endpoints(context: Context, entries: pa.Table, times: pa.Table, savings: pa.Table) -> Output:
+    times, savings = with_event_loops(context, times, savings)
     operations = Operations(entries)
     return {
         "endpoints": measure_endpoints(operations, times),

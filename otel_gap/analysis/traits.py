@@ -101,27 +101,27 @@ def add_traits(findings: list[Finding], rows_of: list[Ints], gaps: pa.Table, cal
         finding.calls = calls.at_site(finding)
         if len(rows) < 2:
             continue
-        site = _site(finding)
         once_a_span = rows[np.unique(owner[rows], return_index=True)[1]]
-        beside = (*site, finding.peer or finding.service, callee[rows[0]] or "")
         alike = rows[callee.codes[rows] == callee.codes[rows[0]]]
-        key: _Key
         for name, column in columns.items():
-            if name in ("instance", "version") or finding.position == Position.HANDOFF:
-                key, among = site, once_a_span
-            else:
-                key, among = beside, alike
-            if column.values and (trait := _trait(name, column, among, calls, key)):
-                finding.traits.append(trait)
+            key = population_key(finding, name, callee[rows[0]])
+            codes = column.codes[once_a_span if key == _site(finding) else alike]
+            if len(codes := codes[codes >= 0]):
+                counts = np.bincount(codes)
+                value = column.values[counts.argmax()]
+                if trait := trait_of(name, value, int(counts.max()), len(codes), calls, key):
+                    finding.traits.append(trait)
 
 
-def _trait(name: str, values: Labels, rows: Ints, calls: Calls, key: _Key) -> Trait | None:
-    codes = values.codes[rows]
-    codes = codes[codes >= 0]
-    if not len(codes):
-        return None
-    counts = np.bincount(codes)
-    value, hits, affected = values.values[counts.argmax()], int(counts.max()), len(codes)
+def population_key(finding: Finding, dimension: str, callee: str | None) -> _Key:
+    """The calls that the finding's are compared with: those of its span, or of the span that it waits for."""
+    if dimension in ("instance", "version") or finding.position == Position.HANDOFF:
+        return _site(finding)
+    return *_site(finding), finding.peer or finding.service, callee or ""
+
+
+def trait_of(name: str, value: str, hits: int, affected: int, calls: Calls, key: _Key) -> Trait | None:
+    """`hits` of the `affected` calls have this value."""
     if hits / affected < _MIN_GAP_SHARE:
         return None
     population = calls.by_value(key, name.removeprefix("peer_"))
