@@ -20,10 +20,14 @@ _HOMES = {
 }
 
 
+if find_spec(f"{__name__}.api") is None:  # only the agent is installed
+    __all__ = ["GapInstrumentor", "InputError"]
+
+
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if find_spec(_HOMES[name]) is None:
+    if name not in __all__:
         raise ImportError(
             f"otel_gap.{name} is part of the analyzer: install otel-gap in place of otel-gap-agent"
         )

@@ -31,6 +31,7 @@ class Detail(StrEnum):
     DNS = "dns"  # this and the next two under `io`
     CONNECT = "connect"
     TLS = "tls"
+    CPU_QUOTA = "cpu-quota"  # under `starved`
     IMPORT = "import"  # this and the rest under any cause
     TEMPLATE = "template"
     SERIALIZATION = "serialization"
@@ -72,6 +73,19 @@ OUTSIDE_SPAN = (Position.HANDOFF, Position.QUEUED)
 SCATTERED_MIN_SHARE = 0.25  # of its span, that short stretches must add up to
 
 SCOPE = "otel_gap"  # of the agent's tracer and meter, and of nothing else
+STREAM_SCOPE = (
+    "otel_gap.streams"  # of a streamed reply's span, which is part of its request and can have gaps
+)
+
+QUEUE_HEADERS = ("x-request-start", "x-queue-start")
+# Seconds, milliseconds, microseconds or nanoseconds since the epoch: ten digits of seconds, then the rest.
+# Apache adds ` D=...`, and each further proxy `, t=...`.
+QUEUE_STAMP = (
+    r"^\s*(?:t=)?(?P<seconds>[1-8]\d{9})(?P<rest>(?:\d{3}){0,3})(?:\.(?P<fraction>\d+))?(?:[\s,;]|$)"
+)
+# No proxy holds a request for so long: the stamp is forged, or its clock is in another time zone.
+MAX_QUEUED_NS = 15 * 60 * 10**9
+
 DEFAULT_MIN_GAP = "100ms"
 DEFAULT_STALL_AFTER = "30s"
 
@@ -86,7 +100,8 @@ ATTRIBUTE_PREFIX = "otel_gap."
 CAUSE = "otel_gap.cause"
 BASIS = "otel_gap.basis"
 DETAIL = "otel_gap.detail"
-POSITION = "otel_gap.position"  # on a `gap` span, only `scattered` or `inside`
+POSITION = "otel_gap.position"  # on a `gap` span, only `scattered`, `inside` or `queued`
+PROFILE = "otel_gap.profile"  # JSON: milliseconds of CPU by function
 THREAD_CPU_MS = "otel_gap.thread.cpu_ms"
 GC_MS = "otel_gap.thread.gc_ms"
 

@@ -4,9 +4,10 @@ import os
 import signal
 import threading
 import weakref
+from _thread import get_ident
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
+from itertools import repeat
 from typing import Any, TypeVar
 
 from opentelemetry.metrics import Instrument
@@ -20,25 +21,59 @@ ASYNCHRONOUS_SIGNALS = frozenset(signal.valid_signals()) - {getattr(signal, name
 _instruments: weakref.WeakSet[Instrument] = weakref.WeakSet()
 
 
-def in_each_child(call: Callable[[], object]) -> None:
-    """Registers a call for after each fork, during which signals wait.
+_SetMask = Callable[[int, object, object], int]
 
-    Python discards what a signal's handler raises inside such a call. The signals are blocked and unblocked
-    through the C library, since `signal.pthread_sigmask` would run the handler there and then.
+
+def _signal_masks() -> tuple[_SetMask, object, Callable[[], object]] | None:
+    """The C library's `pthread_sigmask`, a set of the signals to block, and a maker of empty sets.
+
+    Python discards what a signal's handler raises inside a fork's hook, so signals wait while ours run.
+    `signal.pthread_sigmask` will not do, since it runs the handler there and then.
     """
-    if not hasattr(os, "register_at_fork"):
-        return
-    steps = [call]
-    with suppress(ImportError, OSError, AttributeError):
+    try:
         import ctypes
 
-        libc, blocked, own = ctypes.PyDLL(None), *(ctypes.create_string_buffer(128) for _ in range(2))
+        libc, new_set = ctypes.PyDLL(None), partial(ctypes.create_string_buffer, 128)
+        blocked = new_set()
         for number in ASYNCHRONOUS_SIGNALS:
             libc.sigaddset(blocked, int(number))
-        block = partial(libc.pthread_sigmask, int(signal.SIG_BLOCK), blocked, own)
-        steps = [block, call, partial(libc.pthread_sigmask, int(signal.SIG_SETMASK), own, None)]
+        return libc.pthread_sigmask, blocked, new_set
+    except (ImportError, OSError, AttributeError, TypeError):
+        return None
+
+
+_MASKS = _signal_masks() if hasattr(os, "register_at_fork") else None
+
+
+def in_each_child(call: Callable[[], object]) -> None:
+    """Registers a call for after each fork."""
+    steps = [call] if hasattr(os, "register_at_fork") else []
+    if _MASKS:
+        set_mask, blocked, new_set = _MASKS
+        own = new_set()
+        steps.insert(0, partial(set_mask, signal.SIG_BLOCK, blocked, own))
+        steps.append(partial(set_mask, signal.SIG_SETMASK, own, None))
     for step in steps:
         os.register_at_fork(after_in_child=step)
+
+
+def wait_before_fork(must_wait: Callable[[], bool], wait: Callable[[], None]) -> None:
+    """Registers a wait for before each fork at which `must_wait()`."""
+    if not _MASKS:
+        return
+    set_mask, blocked, new_set = _MASKS
+    own: dict[int, object] = {}  # the mask of each thread that is waiting
+
+    def before() -> None:
+        if must_wait():
+            own[get_ident()] = mask = new_set()
+            set_mask(signal.SIG_BLOCK, blocked, mask)
+            wait()
+
+    # In C alone. Given None for a mask, `pthread_sigmask` changes nothing.
+    masks = map(own.pop, iter(get_ident, None), repeat(None))
+    restore = partial(next, map(set_mask, repeat(signal.SIG_SETMASK), masks, repeat(None)))
+    os.register_at_fork(before=before, after_in_parent=restore, after_in_child=restore)
 
 
 def after_fork(method: Callable[[], None]) -> None:

@@ -1,29 +1,41 @@
 """The agent's own threads, which take none of the application's signals."""
 
+import os
 import signal
 import threading
 import time
 from _queue import SimpleQueue  # in C, so a finalizer may put to it; and gevent leaves this name alone
-from _thread import allocate_lock, get_ident
 from collections.abc import Callable
+from functools import partial
 
 from otel_gap.agent import THREAD_PREFIX
 from otel_gap.agent.guard import raise_if_interrupt, run_guarded
-from otel_gap.forks import ASYNCHRONOUS_SIGNALS
+from otel_gap.agent.unpatched import allocate_lock, get_ident, is_under_gevent, sleep, start_new_thread
+from otel_gap.forks import ASYNCHRONOUS_SIGNALS, wait_before_fork
 
 _POLL = 0.1  # seconds
+_FORK_PATIENCE = 10.0  # seconds, as an exporter's usual timeout
+
+_calling: set[int] = set()  # the workers' threads that are in a call
+_forks: list[None] = []  # that are under way
 
 
-def start_thread(name: str, run: Callable[[], None]) -> threading.Thread:
-    """A daemon thread with signals blocked from its first moment, as `sigwait` in the host requires."""
-    thread = threading.Thread(target=run, name=f"{THREAD_PREFIX}{name}", daemon=True)
+def start_thread(name: str, run: Callable[[], None]) -> threading.Thread | None:
+    """A daemon thread with signals blocked from its first moment, as `sigwait` in the host requires.
+
+    Under gevent it is a real thread all the same, which `threading` does not know: the result is None.
+    """
+    thread = (
+        None if is_under_gevent() else threading.Thread(target=run, name=THREAD_PREFIX + name, daemon=True)
+    )
+    start = thread.start if thread else partial(start_new_thread, run, ())
     if not hasattr(signal, "pthread_sigmask"):
-        thread.start()
+        start()
         return thread
     own = signal.pthread_sigmask(signal.SIG_BLOCK, ())  # asked first, since blocking can run a handler
     try:
         signal.pthread_sigmask(signal.SIG_BLOCK, ASYNCHRONOUS_SIGNALS)
-        thread.start()
+        start()
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, own)
     return thread
@@ -37,7 +49,7 @@ class Worker:
         self._max_backlog = max_backlog
         self._calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
-        self._steps = 0  # odd during a call
+        self._done = 0
 
     def start(self) -> bool:
         """False if the process can have no more threads, or is exiting."""
@@ -54,9 +66,6 @@ class Worker:
             self._calls.put(call)
         return has_room
 
-    def is_busy(self) -> bool:
-        return bool(self._steps % 2) or not self._calls.empty()
-
     def flush(self, timeout: float, patience: float) -> bool:
         """Waits for the calls so far, but for no single one longer than `patience`. Both are seconds.
 
@@ -68,11 +77,11 @@ class Worker:
         reached.acquire()
         self._calls.put(reached.release)
         started = moved_at = now = time.monotonic()
-        steps = self._steps
+        done = self._done
         while not reached.acquire(timeout=max(0, min(_POLL, started + timeout - now))):
             now = time.monotonic()
-            if steps != self._steps:
-                steps, moved_at = self._steps, now
+            if done != self._done:
+                done, moved_at = self._done, now
             if now - moved_at >= patience or now - started >= timeout:
                 return False
         return True
@@ -83,8 +92,32 @@ class Worker:
         self._thread = None
 
     def _run(self) -> None:
+        ident = get_ident()
         while (call := self._calls.get()) is not None:
-            self._steps += 1
+            _calling.add(ident)
+            while _forks:
+                _calling.discard(ident)
+                sleep(0.001)
+                _calling.add(ident)
             run_guarded(call)
+            _calling.discard(ident)
             del call  # or it would live until the next one
-            self._steps += 1
+            self._done += 1
+
+
+def _pause_workers() -> bool:
+    """Or a child would inherit an exporter's lock that one of them holds. True if one is busy."""
+    _forks.append(None)
+    return bool(_calling - {get_ident()})
+
+
+def _wait_for_workers() -> None:
+    deadline = time.monotonic() + _FORK_PATIENCE
+    while _calling - {get_ident()} and time.monotonic() < deadline:
+        sleep(0.001)
+
+
+wait_before_fork(_pause_workers, _wait_for_workers)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_parent=_forks.clear, after_in_child=_forks.clear)
+    os.register_at_fork(after_in_child=_calling.clear)

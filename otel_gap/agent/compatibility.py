@@ -4,11 +4,10 @@ import sys
 from typing import Any
 
 from otel_gap.agent import providers
+from otel_gap.agent.unpatched import is_under_eventlet, is_under_gevent
 
-GREEN_THREADS = (
-    "greenlets share a thread's stack, so under gevent or eventlet gaps are timed but not sampled,"
-    " and stalls are not watched"
-)
+GEVENT = "under gevent, gaps get their causes and lines, but stalls are not watched"
+EVENTLET = "under eventlet, gaps are timed but not sampled, and stalls are not watched"
 _NO_CLOCKS = "only Linux shows other threads' CPU time, so here a gap of `cpu` or `gil` is `unknown`"
 _FREE_THREADING = (
     "live gaps and stalls are off: without the GIL, reading other threads' frames can crash the process"
@@ -33,8 +32,6 @@ def shortcoming() -> str | None:
     return None if sys.platform == "linux" else _NO_CLOCKS
 
 
-def threads_are_green() -> bool:
-    """Patching can come late: gunicorn does it in each worker."""
-    gevent = getattr(sys.modules.get("gevent.monkey"), "saved", ())
-    eventlet = getattr(sys.modules.get("eventlet.patcher"), "already_patched", ())
-    return "threading" in gevent or "thread" in eventlet
+def green_threads() -> str | None:
+    """The warning, if threads have become greenlets."""
+    return GEVENT if is_under_gevent() else EVENTLET if is_under_eventlet() else None

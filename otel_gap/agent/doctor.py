@@ -28,8 +28,8 @@ _NEIGHBOURS = {
     "ddtrace": "its provider (DD_TRACE_OTEL_ENABLED) takes no span processor: no live gaps or stalls",
     "sentry-sdk": "with its span processor, a gap is judged on the request's thread, to join its trace",
     "logfire": "turn the agent on in code: under a launcher, its provider is not the global one",
-    "gevent": compatibility.GREEN_THREADS,
-    "eventlet": compatibility.GREEN_THREADS,
+    "gevent": compatibility.GEVENT,
+    "eventlet": compatibility.EVENTLET,
 }
 
 
@@ -96,7 +96,7 @@ def _settings() -> tuple[AgentSettings, list[str]]:
 
 
 def _kafka_client(client: str, package: str, off: str | None) -> Check:
-    if not find_spec(package):
+    if not ((spec := find_spec(package)) and spec.origin):  # a mere folder of that name has none
         return Check(client, OFF, "it is not installed")
     if off:
         return Check(client, OFF, off)
@@ -109,9 +109,9 @@ def _live(settings: AgentSettings, off: str | None) -> Iterator[Check]:
     if off:
         yield from (Check(subject, OFF, off) for subject in ("live gaps", "stalls"))
         return
-    if compatibility.threads_are_green():
-        yield Check("live gaps", PARTLY, compatibility.GREEN_THREADS)
-        yield Check("stalls", OFF, compatibility.GREEN_THREADS)
+    if green := compatibility.green_threads():
+        yield Check("live gaps", ON if green == compatibility.GEVENT else PARTLY, green)
+        yield Check("stalls", OFF, green)
         return
     lack = compatibility.shortcoming()
     if not lack and not kernel.shows_system_calls():

@@ -62,5 +62,5 @@ def _came_from_another_thread(error: BaseException, innermost: TracebackType) ->
         return False
     kind = type(error)
     if kind.__module__.partition(".")[0] in sys.stdlib_module_names:
-        return not error.args and kind not in (MemoryError, StopIteration)
+        return kind.__module__ == "builtins" and not error.args and kind not in (MemoryError, StopIteration)
     return not error.args or type(kind.__init__) is FunctionType  # which may have made its own

@@ -4,6 +4,8 @@ from typing import Any
 
 from opentelemetry import trace
 
+_WITHOUT_A_QUEUE = ("sentry_sdk.", "otel_gap.agent.trace_file")
+
 
 def resolve(provider: Any) -> Any:
     """The global provider, if this one only stands for it until it is set."""
@@ -44,9 +46,13 @@ def remove_processor(provider: Any, processor: object) -> None:
         )
 
 
-def drops_late_children(provider: Any) -> bool:
-    """Sentry's processor sends a trace when its root ends, and makes a later child a trace of its own."""
-    return any(type(each).__module__.startswith("sentry_sdk.") for each in _processors(provider))
+def drops_late_spans(provider: Any) -> bool:
+    """Whether a gap must be reported before its span has ended, and so on the request's thread.
+
+    Sentry's processor sends a trace when its root ends, and makes a later child a trace of its own. The file
+    of `otel-gap run` must be whole whenever the program is killed.
+    """
+    return any(type(each).__module__.startswith(_WITHOUT_A_QUEUE) for each in _processors(provider))
 
 
 def _processors(provider: Any) -> tuple[Any, ...]:

@@ -1,7 +1,6 @@
 """Wires live gaps and stalls together, and keeps them going across forks."""
 
 import atexit
-import os
 import threading
 import time
 from collections import deque
@@ -21,16 +20,20 @@ from otel_gap.agent.observe.gap_sampler import GapSampler
 from otel_gap.agent.observe.gc_hold import forget_holds, release_collections
 from otel_gap.agent.observe.gc_timer import GcTimer
 from otel_gap.agent.observe.open_spans import innermost_spans
+from otel_gap.agent.observe.span_roles import operation_of
 from otel_gap.agent.observe.tracker import TrackedSpan, Tracker
 from otel_gap.agent.observe.watchdog_clock import WatchdogClock
+from otel_gap.agent.queue_time import QueueTime
 from otel_gap.agent.runtime import Runtime
 from otel_gap.agent.stalls.watch import StallWatch
+from otel_gap.agent.streams import StreamHooks
 from otel_gap.agent.watchdog import Watchdog
 from otel_gap.forks import in_each_child
 
 _MIN_TICK, _MAX_TICK = 2_000_000, 100_000_000  # nanoseconds
 MAX_UNREPORTED = 20_000  # gaps
 _FLUSH_TIMEOUT, _FLUSH_PATIENCE = 10.0, 2.0  # seconds for all gaps, and for one
+_COLLECTION_FLUSH = 0.5  # seconds; the application's own metrics must not miss their deadline
 _sessions: "WeakSet[Session]" = WeakSet()
 
 
@@ -47,7 +50,7 @@ class Session:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        min_gap = max(1, round(runtime.min_gap * 1e9))
+        self._min_gap = min_gap = max(1, round(runtime.min_gap * 1e9))
         self._tick = min(_MAX_TICK, max(_MIN_TICK, min_gap // 5))
         self._provider: Any = None  # that has the tracker
         self._is_wrapped = False
@@ -55,8 +58,10 @@ class Session:
         self._stalls: StallWatch | None = None
         self._worker: Worker | None = None
         self._postponed: deque[Callable[[], None]] = deque(maxlen=MAX_UNREPORTED)
-        self._metrics = GapMetrics(runtime, self.flush)
+        self._metrics = GapMetrics(runtime, partial(self.flush, _COLLECTION_FLUSH))
         self._tracker = Tracker(min_gap, self._tick, self, self._metrics.waiting)
+        self._queue_time = QueueTime(self._tracker, min_gap)
+        self._streams = StreamHooks(self._tracker, runtime.tracer_provider)
         self._is_closed = False
         _sessions.add(self)
         self._renew_observers()
@@ -67,12 +72,21 @@ class Session:
         if watchdog := self._watchdog:
             watchdog.wake()
 
-    def on_gap(self, tracked: TrackedSpan, end: int) -> None:
-        if (report := self._monitor.note_end(tracked, end)) is None:
-            return
-        if tracked.context.is_greenlet:
-            warn_once(compatibility.GREEN_THREADS)
-        self._submit(report, at_once=providers.drops_late_children(self._provider))
+    def on_quiet_end(self, tracked: TrackedSpan, end: int, child: Any) -> None:
+        for report in self._monitor.note_quiet_end(tracked, end, child):
+            self._submit(report, at_once=providers.drops_late_spans(self._provider))
+
+    def on_followed_end(self, tracked: TrackedSpan, end: int) -> None:
+        for report in self._monitor.note_span_end(tracked, end):
+            self._submit(report, at_once=providers.drops_late_spans(self._provider))
+
+    def on_server_end(self, span: Any) -> None:
+        if waiting := self._queue_time.waiting_since(span):
+            since, basis = waiting
+            report = partial(
+                self._reporter.report_queued, operation_of(span), span.context, since, span.start_time, basis
+            )
+            self._submit(report, at_once=providers.drops_late_spans(self._provider))
 
     def on_operations(self) -> None:
         self._submit(self._metrics.record_waiting)
@@ -94,6 +108,8 @@ class Session:
         self._is_closed = True
         _sessions.discard(self)
         providers.remove_processor(self._provider, self._tracker)
+        self._queue_time.remove()
+        self._streams.remove()
         self.flush()
         self._stop_threads()
         self._gc_timer.close()
@@ -110,39 +126,40 @@ class Session:
         self._renew_observers()
         self._start_threads()
 
-    def flush_if_busy(self) -> None:
-        if (worker := self._worker) and worker.is_busy():
-            worker.flush(_FLUSH_PATIENCE, _FLUSH_PATIENCE)
-
     def _renew_observers(self) -> None:
         self._gc_timer = GcTimer()
-        self._clock = clock = WatchdogClock(self._tick)
-        reporter = GapReporter(self._runtime.tracer, self._metrics)
-        self._monitor = GapMonitor(self._tick, GapSampler(self._tick, clock), self._gc_timer, reporter)
+        self._clock = WatchdogClock(self._tick)
+        self._reporter = GapReporter(self._runtime.tracer, self._metrics)
+        sampler = GapSampler(self._tick, self._clock)
+        self._monitor = GapMonitor(self._min_gap, self._tick, sampler, self._gc_timer, self._reporter)
 
     def _start_threads(self) -> None:
-        clock = self._clock
-        if compatibility.threads_are_green():
-            warn_once(compatibility.GREEN_THREADS)
-            return
-        if shortcoming := compatibility.shortcoming():
-            warn_once(shortcoming)
-        worker = Worker("reporter", MAX_UNREPORTED)
-        self._worker = worker if worker.start() else None
-        self._stalls = StallWatch(
-            self._runtime,
-            clock,
-            open_spans=partial(innermost_spans, self._tracker),
-            record_operation=self._tracker.note_operation,
-        )
-        clock.read_process()
-        self._watchdog = Watchdog(self._tick / 1e9, clock, self._sample, self._check, self._is_idle)
+        green = compatibility.green_threads()
+        for warning in filter(None, (green, compatibility.shortcoming())):
+            warn_once(warning)
+        if not green:
+            worker = Worker("reporter", MAX_UNREPORTED)
+            self._worker = worker if worker.start() else None
+            self._stalls = StallWatch(
+                self._runtime,
+                self._clock,
+                open_spans=partial(innermost_spans, self._tracker),
+                record_operation=self._tracker.note_operation,
+            )
+        if green != compatibility.EVENTLET:
+            self._clock.read_process()
+            self._watchdog = Watchdog(self._tick / 1e9, self._clock, self._sample, self._check, self._is_idle)
 
     def _stop_threads(self, wait: bool = True) -> None:
-        watchdog, stalls, worker = self._watchdog, self._stalls, self._worker
-        self._watchdog = self._stalls = self._worker = None
+        watchdog, self._watchdog = self._watchdog, None
         if watchdog:
             watchdog.stop(wait)
+        self._stop_reporting_threads()
+
+    def _stop_reporting_threads(self) -> None:
+        """They would call exporters and log handlers, whose locks and sockets may belong to greenlets."""
+        stalls, worker = self._stalls, self._worker
+        self._stalls = self._worker = None
         if stalls:
             stalls.close()
         if worker:
@@ -162,7 +179,7 @@ class Session:
             providers.add_processor_first(inner, self._tracker)
 
     def _submit(self, call: Callable[[], None], at_once: bool = False) -> None:
-        if at_once or (worker := self._worker) is None or compatibility.threads_are_green():
+        if at_once or (worker := self._worker) is None or compatibility.green_threads():
             self._postponed.append(call)
             self._run_postponed()
         elif not worker.submit(call):
@@ -179,15 +196,17 @@ class Session:
         return self._provider is not None and not self._tracker.open
 
     def _sample(self) -> bool:
-        if compatibility.threads_are_green():
-            warn_once(compatibility.GREEN_THREADS)
-            self._stop_threads(wait=False)
-            return False
+        if self._stalls and (green := compatibility.green_threads()):
+            self._stop_reporting_threads()
+            self._postponed.append(partial(warn_once, green))
+            if green == compatibility.EVENTLET:
+                self._stop_threads(wait=False)
+                return False
         if self._provider is None or self._is_wrapped:
             self._join_provider()
         spans, now = self._tracker.open.copy(), time.time_ns()
         if is_needed := bool(spans) and not have_just_begun(spans, now, self._tick):
-            self._monitor.sample(spans, now)
+            self._monitor.sample(self._tracker, spans, now)
         else:
             self._clock.read_process()
         return is_needed
@@ -201,17 +220,10 @@ class Session:
 
 
 @guarded
-def flush_all() -> None:
+def _flush_all() -> None:
     """For a process that is about to end, perhaps without shutting its provider down."""
     for session in list(_sessions):
         session.flush()
-
-
-@guarded
-def _before_fork() -> None:
-    # Or the child would inherit an exporter's lock that our thread holds.
-    for session in list(_sessions):
-        session.flush_if_busy()
 
 
 @guarded
@@ -221,9 +233,7 @@ def _after_fork() -> None:
         session.restart_in_child()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork)
 in_each_child(_after_fork)
-atexit.register(flush_all)
+atexit.register(_flush_all)
 with tolerating(AttributeError, RuntimeError):  # a child of `multiprocessing` runs these, and not `atexit`
-    threading._register_atexit(flush_all)  # type: ignore[attr-defined]
+    threading._register_atexit(_flush_all)  # type: ignore[attr-defined]

@@ -2,12 +2,12 @@
 
 import threading
 import time
-from _thread import allocate_lock
 from collections.abc import Callable
 
 from otel_gap.agent.background import start_thread
 from otel_gap.agent.guard import report_failure, tolerating
 from otel_gap.agent.observe.watchdog_clock import WatchdogClock
+from otel_gap.agent.unpatched import allocate_lock, is_under_gevent, sleep
 
 _SHARE = 0.03  # of a core, that sampling may take on average
 _SAVED = 0.05  # seconds of CPU that it may save up for a burst of gaps
@@ -41,7 +41,7 @@ class Watchdog:
         self._is_stopped = True
         self.wake()
         self._clock.detach()
-        if wait and self._thread is not threading.current_thread():
+        if wait and self._thread and not is_under_gevent() and self._thread is not threading.current_thread():
             self._thread.join(timeout=1)
 
     def wake(self) -> None:
@@ -65,7 +65,7 @@ class Watchdog:
         self._is_asleep = False
         return time.monotonic() - now
 
-    def _run(self, sleep: Callable[[float], None] = time.sleep) -> None:  # as it was before any patch
+    def _run(self) -> None:
         self._clock.attach()
         check_at = 0.0
         credit, spent = _SAVED, time.thread_time()

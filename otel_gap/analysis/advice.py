@@ -4,7 +4,7 @@ from otel_gap.conventions import Cause, Detail, Phase
 
 N_PLUS_ONE = "Make the repeated calls as one, with a join or a batch: the time between them often goes too."
 BY_DESIGN = {
-    "stream": "Nothing, if this RPC is a stream: it stays open for as long as its client likes.",
+    "stream": "Nothing, if this is a stream: it takes as long as its two ends like.",
     "countdown": "Nothing: the sender asked for this message to be late.",
 }
 
@@ -129,6 +129,7 @@ _BY_DETAIL: dict[str | None, str] = {
     Detail.DNS: "A name look-up was slow: check the resolver and its search domains, and reuse connections.",
     Detail.CONNECT: "Connecting was slow: reuse connections, and check the network and the peer.",
     Detail.TLS: "The TLS handshake was slow: reuse connections, and make the TLS context only once.",
+    Detail.CPU_QUOTA: "The container's CPU quota throttled it: raise the limit, or run fewer workers.",
     Detail.IMPORT: "A module was imported during the request: import it at start-up.",
     Detail.TEMPLATE: "A template was slow to render: cache its parts, and move loops and queries out of it.",
     Detail.SERIALIZATION: "Encoding or decoding was slow: send less, or use a faster library.",

@@ -40,7 +40,7 @@ SCHEMA = pa.schema(
         ("end_ns", pa.int64()),
         ("cause", LABEL),
         ("basis", LABEL),
-        ("position", LABEL),  # `scattered` or `inside`, if it is meant for such a gap
+        ("position", LABEL),  # `scattered`, `inside` or `queued`, if it is meant for such a gap
         ("watched", pa.bool_()),  # its source looked for every cause, and not for one
         ("detail", LABEL),
         ("phase", LABEL),
@@ -49,6 +49,7 @@ SCHEMA = pa.schema(
         ("code_line", pa.int64()),
         ("code_function", pa.string()),
         ("stacktrace", LABEL),
+        ("profile", pa.string()),  # JSON: milliseconds of CPU by function
     ]
 )
 _TEXT_ATTRIBUTES = {
@@ -59,6 +60,7 @@ _TEXT_ATTRIBUTES = {
     "code_file": conventions.CODE_FILE,
     "code_function": conventions.CODE_FUNCTION,
     "stacktrace": conventions.CODE_STACKTRACE,
+    "profile": conventions.PROFILE,
 }
 _NUMBER_ATTRIBUTES = {
     **{name: conventions.phase_attribute(phase) for phase, name in PHASE_COLUMNS.items()},
@@ -117,7 +119,8 @@ class Evidence:
         self._basis = _indices(table["basis"], BASES, BASES.index(Basis.NONE))
         position = Labels.of(table["position"])
         self._inside, self.scattered = position.is_in(Position.INSIDE), position.is_in(Position.SCATTERED)
-        self._unmarked = np.flatnonzero(~self._inside & ~self.scattered)
+        self._queued = position.is_in(Position.QUEUED)
+        self._unmarked = np.flatnonzero(~self._inside & ~self.scattered & ~self._queued)
 
     def _clipped(self, rows: Ints) -> tuple[Ints, Ints, Ints]:
         span = self._span[rows]
@@ -138,6 +141,15 @@ class Evidence:
         opens = run_starts(span) | (start >= np.roll(end, 1))
         found = Stretches.at(Position.INSIDE, span[opens], start[opens], end[run_ends(np.cumsum(opens))])
         return found.take(found.duration >= min_ns)
+
+    def waits_for_a_worker(self, min_ns: int) -> Stretches:
+        """The time marked `queued` before SERVER spans: the longest for each."""
+        rows = np.flatnonzero(self._queued & self._forest.is_a(Kind.SERVER)[self._span])
+        span = self._span[rows]
+        start = self._forest.start[span]
+        found = Stretches.at(Position.QUEUED, span, start - (self._end - self._start)[rows], start)
+        found = found.take(found.duration >= min_ns)
+        return found.take(best_of_each(found.owner, found.duration))
 
     def waits_after_send(self, min_ns: int) -> Stretches:
         """A `get()` that is called outside any span has only the ended `send` span to lie under."""

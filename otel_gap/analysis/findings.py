@@ -1,8 +1,11 @@
 """Groups gaps into findings: those of one cause at one site."""
 
+from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -13,6 +16,8 @@ from otel_gap.analysis.evidence import PHASE_COLUMNS
 from otel_gap.conventions import Basis, Cause
 
 _EXAMPLES = 3
+_MAX_PROFILED = 5
+_MAX_MS = 1e12
 # A finding's fields that are those of its longest gap, and their columns in the gap table.
 _TEXTS = {
     "span": "operation",
@@ -99,6 +104,7 @@ class Finding:
     repeats: int | None = None
     n_plus_one: bool | None = None
     by_design: str | None = None  # `stream` or `countdown`
+    profile: dict[str, float] | None = None  # for `cpu`: milliseconds by function, summed over the gaps
 
 
 def group_findings(gaps: pa.Table) -> tuple[list[str], list[Finding], list[Ints]]:
@@ -149,10 +155,20 @@ def group_findings(gaps: pa.Table) -> tuple[list[str], list[Finding], list[Ints]
             examples=list(dict.fromkeys(trace_ids[rows[:1000]]))[:_EXAMPLES],
             typical=trace_ids[rows[len(rows) // 2]],
             advice="",
+            profile=_profile(gaps["profile"], rows),
         )
         finding.advice = _advice(finding, watched=bool(watched[rows[0]]))
         findings.append(finding)
     return site.values, findings, rows_of
+
+
+def _profile(column: pa.ChunkedArray, rows: Ints) -> dict[str, float] | None:
+    totals: dict[str, float] = defaultdict(float)
+    for text in column.take(rows).drop_null().to_pylist() if column.null_count < len(column) else ():
+        with suppress(msgspec.DecodeError):  # backends cut long attributes
+            for function, ms in msgspec.json.decode(text, type=dict[str, float]).items():
+                totals[function] += max(0.0, min(ms, _MAX_MS))
+    return dict(sorted(totals.items(), key=lambda each: -each[1])[:_MAX_PROFILED]) or None
 
 
 def _advice(finding: Finding, *, watched: bool) -> str:

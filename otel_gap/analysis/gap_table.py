@@ -12,11 +12,11 @@ from otel_gap.analysis.causes import GapCauses
 from otel_gap.analysis.columns import KEY_SEPARATOR, Labels, joint_key, nullable, take, to_numpy
 from otel_gap.analysis.coverage import POSITIONS, Stretches
 from otel_gap.analysis.critical_path import Windows
-from otel_gap.analysis.evidence import BASES, CAUSES, PHASE_COLUMNS, Evidence
+from otel_gap.analysis.evidence import BASES, CAUSES, PHASE_COLUMNS, UNKNOWN, Evidence
 from otel_gap.analysis.forest import Forest
 from otel_gap.analysis.gaps import Gaps, Repeats
 from otel_gap.analysis.handoffs import is_on_time
-from otel_gap.analysis.instrumentations import language_of
+from otel_gap.analysis.instrumentations import ASGI_CHUNK, MIN_CHUNKS, language_of
 from otel_gap.analysis.operation_names import without_ids
 from otel_gap.conventions import Basis, Cause, Position
 from otel_gap.span_table import LABEL
@@ -80,6 +80,7 @@ SCHEMA = pa.schema(
         ("clock_shift_ns", pa.int64()),
         ("language", LABEL),
         ("watched", pa.bool_()),
+        ("profile", pa.string()),
         ("after_operation", LABEL),
         ("before_operation", LABEL),
         ("within_operation", LABEL),
@@ -94,7 +95,7 @@ _SITE = (
     *("position", "within_operation", "by_design", "detail", "code_file", "code_line", "cause"),
 )
 _NO_ROWS = pa.table([pa.nulls(0, field.type) for field in SCHEMA], schema=SCHEMA)
-_FROM_EVIDENCE = ("detail", "phase", "code_file", "code_line", "code_function", "stacktrace")
+_FROM_EVIDENCE = ("detail", "phase", "code_file", "code_line", "code_function", "stacktrace", "profile")
 _OF_SENDER = {"topic": "destination", "broker": "broker", "partition": "partition"}
 
 
@@ -110,6 +111,9 @@ def gap_rows(
         pieces.start, critical.start[pieces.owner]
     )
     contiguous = ~extent.is_at(Position.SCATTERED)
+    # Short pauses between the chunks of a reply are its pace.
+    chunks = forest.name.at(repeats.child).matching(ASGI_CHUNK, repeats.count >= MIN_CHUNKS)
+    is_paced = chunks & (causes.cause == UNKNOWN)
     # The totals of a `scattered` mark are those of all its pieces together.
     totals = np.where(contiguous & pick(evidence.scattered, causes.evidence, False), -1, causes.evidence)
     columns = _site_columns(forest, extent, listed, gaps.duration, causes.producer) | {
@@ -122,7 +126,7 @@ def gap_rows(
         "repeated": forest.operation.at(repeats.child),
         "repeats": pa.array(repeats.count, mask=contiguous),
         "n_plus_one": pa.array(repeats.n_plus_one, mask=contiguous),
-        "by_design": _constant(STREAM, len(gaps)).only(forest.streams[extent.owner]),
+        "by_design": _constant(STREAM, len(gaps)).only(forest.streams[extent.owner] | is_paced),
         "cause": Labels(causes.cause, CAUSES),
         "basis": Labels(causes.basis, BASES),
         "explained_ms": pa.array(causes.explained_ns / NS_PER_MS, mask=causes.explained_ns == 0),

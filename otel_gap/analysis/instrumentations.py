@@ -62,6 +62,8 @@ KNOWN = (
 )
 
 ASGI_RECEIVE = "(^| )http receive$"
+ASGI_CHUNK = "(^| )(http send|websocket (send|receive))$"
+MIN_CHUNKS = 4  # a plain reply has two or three
 ASGI_SEND = "(^| )http send$"
 
 # No attribute says that an RPC streams, so it takes both a method that is named like one and a long life.

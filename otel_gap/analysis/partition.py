@@ -109,7 +109,7 @@ def analyze_partition(spans: pa.Table, selection: Selection, links: pa.Table | N
     handoffs = find_handoffs(forest, consumer_links(forest.table) if links is None else links, min_ns)
     outside = (
         gap_table.handoff_rows(forest, *handoffs),
-        gap_table.queued_rows(forest, find_queued(forest, min_ns)),
+        gap_table.queued_rows(forest, find_queued(forest, evidence, min_ns)),
     )
     table = gap_table.with_keys(joined([in_spans, *outside]))
     kept, ignored = selection.keeps(table)

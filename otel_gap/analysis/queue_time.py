@@ -7,18 +7,20 @@ import pyarrow.compute as pc
 from otel_gap.analysis.arrays import Ints, best_of_each, group_rows
 from otel_gap.analysis.columns import Labels, take, to_numpy
 from otel_gap.analysis.coverage import Stretches
+from otel_gap.analysis.evidence import Evidence
 from otel_gap.analysis.forest import Forest
-from otel_gap.conventions import Position
+from otel_gap.conventions import MAX_QUEUED_NS, QUEUE_STAMP, Position
 from otel_gap.span_table import Kind
 
-# Seconds, milliseconds, microseconds or nanoseconds since the epoch: ten digits of seconds, then the rest.
-# Apache adds ` D=...`, and each further proxy `, t=...`.
-_STAMP = r"^\s*(?:t=)?(?P<seconds>[1-8]\d{9})(?P<rest>(?:\d{3}){0,3})(?:\.(?P<fraction>\d+))?(?:[\s,;]|$)"
-# No proxy holds a request for so long: the stamp is forged, or its clock is in another time zone.
-_MAX_QUEUED_NS = 15 * 60 * 10**9
+
+def find_queued(forest: Forest, evidence: Evidence, min_ns: int) -> Stretches:
+    """By the header where a span has one, and else as the agent saw it."""
+    seen = evidence.waits_for_a_worker(min_ns)
+    has_header = to_numpy(take(forest.table["queue_header"], seen.owner).is_valid())
+    return _by_header(forest, min_ns).joined(seen.take(~has_header))
 
 
-def find_queued(forest: Forest, min_ns: int) -> Stretches:
+def _by_header(forest: Forest, min_ns: int) -> Stretches:
     stamped = to_numpy(forest.table["queue_header"].is_valid())
     rows = np.flatnonzero(stamped & forest.is_a(Kind.SERVER) & ~forest.from_agent)
     if not len(rows):
@@ -31,10 +33,10 @@ def find_queued(forest: Forest, min_ns: int) -> Stretches:
     start = forest.start[rows]
     waited = start - forest.shift[rows] - stamp
     found = Stretches.at(Position.QUEUED, rows, start - waited, start)
-    return found.take((stamp > 0) & (waited >= min_ns) & (waited < _MAX_QUEUED_NS))
+    return found.take((stamp > 0) & (waited >= min_ns) & (waited < MAX_QUEUED_NS))
 
 
 def _nanoseconds(headers: pa.Array) -> Ints:
     """0 for a header that holds no time."""
-    digits = pc.binary_join_element_wise(*pc.extract_regex(headers, _STAMP).flatten(), "")
+    digits = pc.binary_join_element_wise(*pc.extract_regex(headers, QUEUE_STAMP).flatten(), "")
     return to_numpy(pc.utf8_rpad(pc.utf8_slice_codeunits(digits, 0, 19), 19, "0").cast(pa.int64()), 0)

@@ -16,6 +16,7 @@ DEFAULT_TOP = 10
 _WIDTH = 100
 _MAX_CHARACTERS = 1000
 _MAX_SUSPECTS = 3
+_MAX_LINKS = 40
 
 
 def render_text(result: Result, top: int = DEFAULT_TOP) -> str:
@@ -113,6 +114,7 @@ def _finding(number: int, finding: Finding) -> Iterator[str]:
             ("By design", wording.by_design(finding)),
             ("Repeats", wording.repeated(finding)),
             ("Code", wording.code_line(finding)),
+            ("Profile", wording.profile(finding)),
             ("How often", wording.how_often(finding)),
             ("How long", wording.how_long(finding)),
             ("Span", wording.reported_against_true(finding)),
@@ -130,6 +132,9 @@ def _finding(number: int, finding: Finding) -> Iterator[str]:
 def _stall(result: Result, number: int) -> Iterator[str]:
     stall = result.stalls[number]
     yield from _wrap(wording.stall_sentence(stall), "Stall: ", "   ")
+    for place, link in enumerate(stall.chain[:_MAX_LINKS], 1):
+        yield from _wrap(f"{link.get('text')} [{link.get('basis')}]", f"{place:4}. ")
+        yield from _wrap(f"at {link['at']}" if link.get("at") else "", " " * 8)
     yield from _fields([("Next", stall.advice), ("Trace", stall.trace_id)])
 
 

@@ -30,7 +30,7 @@ _INFERRED_FROM: dict[str, str] = {
 }
 _INFERRED_INSIDE = "this send span lasts until the broker's ack, and its parent did nothing else meanwhile"
 _BY_DESIGN = {
-    "stream": "a streaming RPC, to judge by its name",
+    "stream": "a stream, to judge by its name or its many chunks",
     "countdown": "the message was sent with a delay",
 }
 _LABELS = {
@@ -257,6 +257,12 @@ def code_line(finding: Finding) -> str | None:
     return (
         f"{code.file}{f':{code.line}' if code.line else ''}{f' in {code.function}' if code.function else ''}"
     )
+
+
+def profile(finding: Finding) -> str | None:
+    if not finding.profile or not finding.total_ms:
+        return None
+    return ", ".join(f"{min(1, ms / finding.total_ms):.0%} {name}" for name, ms in finding.profile.items())
 
 
 def impact(finding: Finding) -> str | None:

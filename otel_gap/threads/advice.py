@@ -10,6 +10,7 @@ from otel_gap.waits.model import On
 from otel_gap.waits.python import in_loop_callback
 
 _BULK_PROCESSOR = re.compile(r"\.action\.bulk\.(BulkProcessor|BulkRequestHandler)[.$]")
+_IN_C = "Find what the C call at this line waits for, such as a socket or a lock, and give it a timeout."
 _NOT_WAITING = "Look for a loop that does not end, or a call without a timeout."
 
 
@@ -47,7 +48,7 @@ def advise(group: BlockedGroup, starved: Pool | None) -> str:
         )
     if root.idle:
         return f"{root.name} went back to idle without releasing the lock. Release it in a finally block."
-    advice = advice_for(root.wait) if root.wait else _NOT_WAITING
+    advice = advice_for(root.wait) if root.wait else _IN_C if root.blocked_in_c else _NOT_WAITING
     if On.KAFKA in waits:
         return f"A Kafka producer's callback holds up all its sends: move that work elsewhere. {advice}"
     if On.LOCK in waits:

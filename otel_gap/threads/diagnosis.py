@@ -109,7 +109,9 @@ def _link(threads: Sequence[Thread], snapshot: Snapshot, first: Thread | None = 
     many = len(threads) > 1
     subject = f"{len(threads):,} {_noun(threads)} ({first.name}, ...)" if many else first.name
     verb = "are" if many else "is"
-    if wait is None:
+    if wait is None and first.blocked_in_c and not first.idle:
+        text = f"{subject} {'wait' if many else 'waits'} inside C code"
+    elif wait is None:
         text = f"{subject} {verb} {'idle' if first.idle else 'running' if first.running else 'at work'}"
     elif wait.on is On.SLEEP:
         text = f"{subject} {verb} asleep"

@@ -14,6 +14,7 @@ class Thread:
     stack: Stack
     wait: Wait | None = None
     running: bool = False  # known to be computing
+    blocked_in_c: bool = False  # known not to be, though its stack shows no wait
     idle: bool = False  # waiting for work
     pool: str | None = None  # a key of `Snapshot.pools`
     is_task: bool = False

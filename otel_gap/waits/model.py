@@ -12,6 +12,7 @@ class Frame(NamedTuple):
     file: str
     line: int | None
     module: str | None = None  # only a live Python process tells it
+    passes_on: bool = False  # it is in a call that only forwards its own arguments, as a middleware's does
 
     def __str__(self) -> str:
         return f"{self.function} ({self.file}{'' if self.line is None else f':{self.line}'})"
@@ -91,4 +92,6 @@ THREAD = Wait(On.THREAD, "a thread to end")
 SLEEP = Wait(On.SLEEP, "a sleep to end")
 SOCKET = Wait(On.IO, "a socket")
 DNS = Wait(On.IO, "DNS", detail=Detail.DNS)
+CONNECTING = Wait(On.IO, "a connection to open", detail=Detail.CONNECT)
+HANDSHAKE = Wait(On.IO, "a TLS handshake", detail=Detail.TLS)
 SUBPROCESS = Wait(On.IO, "a subprocess")

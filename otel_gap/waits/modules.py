@@ -13,6 +13,7 @@ _STANDARD = re.compile(
 )
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)")
 _GENERATED = re.compile(r"<(?!stdin|string|ipython).*>")  # but not `python -c` or a notebook's cell
+_TEMPLATE_FILES = (".html", ".j2", ".jinja", ".jinja2", ".txt", ".xml")  # Jinja names its code after them
 TRACING = ("otel_gap.agent", "opentelemetry", "wrapt")
 
 # These are libraries wherever they lie, as after `pip install --target`.
@@ -39,6 +40,7 @@ def library_module(frame: Frame) -> str | None:
     return _library_module(frame.file, frame.module)
 
 
+@lru_cache(maxsize=16_384)
 def is_within(module: str | None, *packages: str) -> bool:
     return module is not None and f"{module}.".startswith(tuple(f"{package}." for package in packages))
 
@@ -50,6 +52,8 @@ def is_catalogued(module: str) -> bool:
 @lru_cache(maxsize=4096)
 def _library_module(file: str, module: str | None) -> str | None:
     path = file.replace("\\", "/")
+    if path.endswith(_TEMPLATE_FILES) or path == "<template>":
+        return "jinja2.compiled"
     if installed := _INSTALLED.fullmatch(path):
         return _dotted(installed[1])
     if standard := standard_module(file):

@@ -4,7 +4,8 @@ import re
 
 from otel_gap.waits.jvm import JVM_RUNTIME
 from otel_gap.waits.model import Frame, Stack
-from otel_gap.waits.modules import is_catalogued, is_within, library_module, standard_module
+from otel_gap.waits.modules import TRACING, is_catalogued, is_within, library_module, standard_module
+from otel_gap.waits.python_catalog import DISPATCHERS
 
 _LAUNCHER = re.compile(r"(^|[/\\])(bin|Scripts)[/\\][^/\\]+$")  # such as `bin/gunicorn`
 
@@ -14,11 +15,41 @@ def own_frame(stack: Stack, package: str = "") -> Frame | None:
 
     For a stack that is wholly in libraries, the innermost frame of the least known kind of library.
     """
-    for frame in stack:
-        module = library_module(frame)
-        if is_within(module, package) if module else not _is_runtime(frame):
-            return frame
-    return min(stack, key=_distance_from_user, default=None)
+    request = _within_request(stack, package)
+    return application_frame(stack, package) or min(request or stack, key=_distance_from_user, default=None)
+
+
+def application_frame(stack: Stack, package: str = "") -> Frame | None:
+    """None if all that the request's own code does there is to pass the call on to a library."""
+    return next((frame for frame in _within_request(stack, package) if _is_application(frame, package)), None)
+
+
+def library_entry(stack: Stack, package: str = "") -> Frame | None:
+    """The frame at which a request went into a library. Unlike the innermost, it is the same each time."""
+    frames = reversed(_within_request(stack, package))
+    return next((frame for frame in frames if _is_third_party(frame)), None)
+
+
+def _within_request(stack: Stack, package: str) -> Stack:
+    """Without the server, and without the middleware that the request passed through."""
+    end = next((at for at, frame in enumerate(stack) if at and _dispatches(frame)), len(stack))
+    own = [at for at in range(end) if _is_application(stack[at], package)]
+    if own and all(stack[at].passes_on for at in own) and any(map(_is_third_party, stack[: own[0]])):
+        end = own[0]
+    return stack[:end]
+
+
+def _dispatches(frame: Frame) -> bool:
+    return is_within(library_module(frame), *DISPATCHERS) or frame.function == "Flask.dispatch_request"
+
+
+def _is_application(frame: Frame, package: str) -> bool:
+    module = library_module(frame)
+    return is_within(module, package) if module else not _is_runtime(frame)
+
+
+def _is_third_party(frame: Frame) -> bool:
+    return _distance_from_user(frame) < 2 and not is_within(library_module(frame), *TRACING)
 
 
 def _is_runtime(frame: Frame) -> bool:

@@ -2,13 +2,27 @@
 
 from functools import lru_cache
 
-from otel_gap.conventions import Cause
-from otel_gap.waits.model import CONDITION, EVENT, FUTURE, Frame, On, Stack, Wait, WaitingCall
+from otel_gap.conventions import Cause, Detail
+from otel_gap.waits.model import (
+    CONDITION,
+    CONNECTION,
+    EVENT,
+    FUTURE,
+    LOCK,
+    SLEEP,
+    SOCKET,
+    Frame,
+    On,
+    Stack,
+    Wait,
+    WaitingCall,
+)
 from otel_gap.waits.modules import is_within, library_module, standard_module
-from otel_gap.waits.python_catalog import C_WAITS, LIBRARY_WAITS, TASK_WAITS, THREAD_WAITS
+from otel_gap.waits.python_catalog import ACTIVITIES, C_WAITS, LIBRARY_WAITS, TASK_WAITS, THREAD_WAITS
 
 _MAX_LIBRARY_DEPTH = 12
 _WORKER_LOOPS = ("concurrent.futures.thread._worker", "multiprocessing.pool.worker")
+_LOOPS = ("asyncio", "selectors", "uvloop", "gevent.hub")
 _POLLING = ["selectors.select", "asyncio.base_events._run_once"]
 
 
@@ -21,7 +35,7 @@ def thread_wait(stack: Stack, c_call: str | None = None) -> WaitingCall | None:
     found = standard_wait(stack)
     if found is None and (wait := C_WAITS.get(c_call or "")) and wait.on in (On.SLEEP, On.IO):
         found = WaitingCall(wait, 0)
-    return found and (library_wait(stack, is_io=found.wait.on is On.IO) or found)
+    return found and (library_wait(stack, found.wait.cause) or found)
 
 
 def task_wait(stack: Stack) -> WaitingCall:
@@ -32,18 +46,67 @@ def task_wait(stack: Stack) -> WaitingCall:
     return WaitingCall(TASK_WAITS.get(stack[0].function, FUTURE) if in_asyncio else FUTURE, 0)
 
 
-def library_wait(stack: Stack, *, is_io: bool = False) -> WaitingCall | None:
+def library_wait(stack: Stack, seen: Cause | None = None) -> WaitingCall | None:
     """What a stack that is known to wait waits for, if it does so inside a catalogued library.
 
-    With `is_io`, it is known to wait for a socket or file. A pool that opens a connection is not empty.
+    `seen` is the plain wait that it is in. A pool that opens a connection, or backs off, is not empty.
     """
+    found = None
     for depth, frame in enumerate(stack[:_MAX_LIBRARY_DEPTH]):
         if (module := library_module(frame)) is None:
             break  # the application's own code, perhaps as a library's callback
         wait = _catalogued_wait(module, frame.function)
-        if wait and not (is_io and wait.cause is Cause.LOCK):
-            return WaitingCall(wait, depth)
-    return None
+        if wait is None or (wait is CONNECTION and (found or seen in (Cause.IO, Cause.SLEEP))):
+            continue
+        if wait is not SOCKET:
+            return WaitingCall(wait, depth) if found is None or wait.detail else found
+        found = found or WaitingCall(wait, depth)
+    return found
+
+
+def greenlet_wait(stack: Stack, c_call: str | None) -> Wait:
+    """The wait of a suspended greenlet. Most of gevent is compiled, and has no frames."""
+    depth = next((at for at, frame in enumerate(stack) if not is_within(library_module(frame), "gevent")), 0)
+    if stack and library_module(stack[0]) == "gevent.hub" and stack[0].function == "sleep":
+        return SLEEP
+    if found := library_wait(stack) or standard_wait(stack[depth:]):
+        return found.wait
+    is_lock = any(library_module(frame) in ("gevent.thread", "gevent.lock") for frame in stack[:depth])
+    return LOCK if is_lock else C_WAITS.get(c_call or "", FUTURE)
+
+
+def detail_of(stack: Stack, cause: Cause) -> Detail | None:
+    """What narrows the cause of time that was spent with this stack."""
+    if cause in (Cause.IO, Cause.LOCK):
+        found = library_wait(stack, cause) or standard_wait(stack)
+        if found and found.wait.detail and found.wait.cause is cause:
+            return found.wait.detail
+    if cause in (Cause.GC, Cause.GIL, Cause.STARVED):  # these befall whatever code happens to run
+        return None
+    activity = _activity(stack)
+    # A parser that reads from a socket is waiting for its peer.
+    return (
+        None if activity is Detail.SERIALIZATION and cause not in (Cause.CPU, Cause.EVENT_LOOP) else activity
+    )
+
+
+def _activity(stack: Stack) -> Detail | None:
+    """The outermost among the libraries at the top, or among those that called the application back."""
+    found = None
+    is_called_back = False
+    for frame in stack:
+        module = library_module(frame)
+        activity = module and _activity_in(module)
+        if module is not None and is_called_back and not activity:
+            break
+        is_called_back = module is None
+        found = activity or found
+    return found
+
+
+@lru_cache(maxsize=4096)
+def _activity_in(module: str) -> Detail | None:
+    return next((detail for detail, packages in ACTIVITIES.items() if is_within(module, *packages)), None)
 
 
 @lru_cache(maxsize=4096)
@@ -99,7 +162,7 @@ def in_idle_loop(stack: Stack) -> bool:
 
 def in_loop_itself(stack: Stack) -> bool:
     """Whether a loop's thread is in the loop's own code, and no callback's."""
-    return all(is_within(library_module(frame), "asyncio", "selectors", "uvloop") for frame in stack[:2])
+    return all(is_within(library_module(frame), *_LOOPS) for frame in stack[:2])
 
 
 def worker_depth(stack: Stack) -> int | None:

@@ -1,12 +1,15 @@
 """The waits that we know in Python. To teach a library's wait, add one row to `LIBRARY_WAITS`."""
 
+from otel_gap.conventions import Detail
 from otel_gap.waits.model import (
     BARRIER,
     CONDITION,
+    CONNECTING,
     CONNECTION,
     DNS,
     EVENT,
     FUTURE,
+    HANDSHAKE,
     LOCK,
     QUEUE_END,
     QUEUE_ITEM,
@@ -24,7 +27,7 @@ _KAFKA_SEND = Wait(On.KAFKA, "a Kafka send")
 
 # A thread or task that waits beneath one of these functions waits for this, whatever lock, queue or
 # future the library uses for it. A row is a module or package, a function ("" for any), and the wait.
-# The innermost frame that matches decides.
+# The innermost frame that matches decides, but an outer one can say what a wait for a socket is part of.
 LIBRARY_WAITS = (
     ("sqlalchemy.util.queue", "get", CONNECTION),
     ("urllib3.connectionpool", "_get_conn", CONNECTION),
@@ -34,6 +37,8 @@ LIBRARY_WAITS = (
     ("redis.asyncio.connection", "get_connection", CONNECTION),
     ("psycopg_pool", "wait", CONNECTION),
     ("asyncpg.pool", "_acquire_impl", CONNECTION),
+    ("pymongo", "_get_conn", CONNECTION),
+    ("sqlalchemy.ext.asyncio.engine", "AsyncConnection.start", CONNECTION),
     ("kafka.producer.future", "get", _KAFKA_SEND),
     ("kafka.producer.kafka", "flush", Wait(On.KAFKA, "a Kafka flush")),
     ("kafka.producer.kafka", "close", Wait(On.KAFKA, "a Kafka close")),
@@ -41,8 +46,25 @@ LIBRARY_WAITS = (
     ("otel_gap.agent.kafka", "", _KAFKA_SEND),
     ("httpcore._backends", "read", SOCKET),
     ("httpcore._backends", "write", SOCKET),
-    ("httpcore._backends", "connect_tcp", SOCKET),
-    ("httpcore._backends", "start_tls", SOCKET),
+    ("httpcore._backends", "connect_tcp", CONNECTING),
+    ("httpcore._backends", "start_tls", HANDSHAKE),
+    ("anyio.streams.tls", "wrap", HANDSHAKE),
+    ("anyio", "getaddrinfo", DNS),
+    ("aiohttp.connector", "_resolve_host", DNS),
+    ("aiohttp.connector", "_wrap_create_connection", CONNECTING),
+    ("asyncpg.connect_utils", "", CONNECTING),
+    ("psycopg.waiting", "wait_conn", CONNECTING),
+    ("psycopg.waiting", "wait_conn_async", CONNECTING),
+    ("psycopg2", "connect", CONNECTING),
+    ("urllib3.util.connection", "create_connection", CONNECTING),
+    ("gevent._socketcommon", "getaddrinfo", DNS),
+    ("gevent._socketcommon", "connect", CONNECTING),
+    ("gevent._socketcommon", "", SOCKET),
+    ("gevent.ssl", "do_handshake", HANDSHAKE),
+    ("gevent.ssl", "", SOCKET),
+    ("gevent.select", "", SOCKET),
+    ("gevent.selectors", "", SOCKET),
+    ("gevent.subprocess", "", SUBPROCESS),
     ("aiohttp.streams", "", SOCKET),
     ("psycopg.waiting", "", SOCKET),
     ("asyncpg.connection", "", SOCKET),
@@ -59,12 +81,42 @@ LIBRARY_WAITS = (
     ("multiprocessing.popen_forkserver", "", SUBPROCESS),
     ("subprocess", "", SUBPROCESS),
     ("asyncio.subprocess", "", SUBPROCESS),
+    ("socket", "getaddrinfo", DNS),
+    ("socket", "create_connection", CONNECTING),
+    ("ssl", "do_handshake", HANDSHAKE),
+    ("asyncio.streams", "open_connection", CONNECTING),
     ("asyncio.streams", "", SOCKET),
+    ("asyncio.selector_events", "sock_connect", CONNECTING),
+    ("asyncio.base_events", "_create_connection_transport", HANDSHAKE),
+    ("asyncio.base_events", "start_tls", HANDSHAKE),
     ("asyncio.selector_events", "", SOCKET),
     ("asyncio.base_events", "getaddrinfo", DNS),
     ("asyncio.locks", "Lock.acquire", LOCK),
     ("asyncio.locks", "Semaphore.acquire", SEMAPHORE),
     ("asyncio.tasks", "sleep", SLEEP),
+)
+
+# What any time beneath these packages is part of, whatever its cause.
+ACTIVITIES = {
+    Detail.IMPORT: ("importlib._bootstrap", "importlib._bootstrap_external"),
+    Detail.TEMPLATE: ("django.template", "django.templatetags", "jinja2", "mako"),
+    Detail.SERIALIZATION: (
+        *("json", "pickle", "csv", "xml", "yaml", "msgpack", "simplejson", "bson", "google.protobuf"),
+        *("pydantic", "marshmallow", "fastapi.encoders", "django.core.serializers", "kombu.serialization"),
+        *(
+            "rest_framework.serializers",
+            "rest_framework.renderers",
+            "redis._parsers.resp2",
+            "redis._parsers.resp3",
+        ),
+    ),
+    Detail.LOGGING: ("logging", "structlog", "loguru"),
+}
+
+# Where a server or framework hands a request on. What lies further out is not to blame for what lies within.
+DISPATCHERS = (
+    *("gunicorn.workers", "uvicorn.protocols", "werkzeug.serving", "waitress.task", "wsgiref.handlers"),
+    *("django.core.handlers", "starlette.routing", "fastapi.routing", "celery.app.trace", "asyncio.events"),
 )
 
 # Where a thread blocks in the standard library. Some dumps give no class, so these have none.
@@ -85,11 +137,11 @@ THREAD_WAITS = {
     "selectors.select": SOCKET,
     "socket.readinto": SOCKET,
     "socket.accept": SOCKET,
-    "socket.create_connection": SOCKET,
+    "socket.create_connection": CONNECTING,
     "socket.getaddrinfo": DNS,
     "ssl.read": SOCKET,
     "ssl.send": SOCKET,
-    "ssl.do_handshake": SOCKET,
+    "ssl.do_handshake": HANDSHAKE,
     "subprocess._try_wait": SUBPROCESS,
     "subprocess._communicate": SUBPROCESS,
 }
@@ -110,5 +162,6 @@ C_WAITS = {
     "sleep": SLEEP,
     "get": QUEUE_ITEM,
     **dict.fromkeys((WITH, "acquire", "__enter__", "_acquire_restore"), LOCK),
-    **dict.fromkeys(("recv", "recv_into", "recvfrom", "sendall", "connect"), SOCKET),
+    **dict.fromkeys(("recv", "recv_into", "recvfrom", "sendall"), SOCKET),
+    "connect": CONNECTING,
 }

@@ -17,6 +17,7 @@ EXPECTED = {
     "timeout_from_a_thread": (0, "0 of 300 lost"),
     "sigwait": (0, "15\n0\n"),
     "forks": (0, "0\n1\n2\n3\n4\n[0, 1, 4, 9]\nset()"),
+    "fork_during_export": (3, "7\n"),
     "gc_settings": (0, "(1234, 5) False"),
     "recursion": (0, "RecursionError"),
     "unended_spans": (0, "200 tasks; 0 kept\n400 in all; 0 kept"),

@@ -1,7 +1,6 @@
 """Starts tracing in a program under `otel-gap run`, by way of the `sitecustomize` in this folder."""
 
 import os
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -43,19 +42,8 @@ def start_tracing() -> None:
 
         return wrapper
 
-    def after_the_last_gaps(exit_now: Method) -> Method:
-        def wrapper(status: int) -> None:
-            try:
-                if session := sys.modules.get("otel_gap.agent.session"):
-                    session.flush_all()
-            finally:
-                exit_now(status)
-
-        return wrapper
-
     # Every provider, since a program that sets up tracing itself makes a second one.
     Patches().wrap(TracerProvider, "__init__", also_to_the_file)
-    Patches().wrap(os, "_exit", after_the_last_gaps)  # as in a job queue's forked worker
     # A Python that an instrumentation starts while loading must not load it again.
     path = os.environ.get("PYTHONPATH", "")
     os.environ["PYTHONPATH"] = os.pathsep.join(part for part in path.split(os.pathsep) if part != _FOLDER)

@@ -6,8 +6,8 @@ from otel_gap.agent.live.gap_samples import GapSamples, Shares, merged, scaled
 from otel_gap.agent.live.thread_causes import BUSY, held_loop_shares, thread_shares
 from otel_gap.agent.observe.gc_log import GcLog
 from otel_gap.agent.observe.samples import BlindSample, GapEnd, Sample, TaskSample, ThreadSample
-from otel_gap.conventions import Cause
-from otel_gap.waits.python import in_loop_itself
+from otel_gap.conventions import Cause, Detail
+from otel_gap.waits.python import in_loop_itself, standard_wait
 
 
 def with_sample(samples: GapSamples, sample: Sample, gc: GcLog, tick: int) -> GapSamples:
@@ -16,7 +16,11 @@ def with_sample(samples: GapSamples, sample: Sample, gc: GcLog, tick: int) -> Ga
             return samples.plus(sample.end, {Cause.UNKNOWN: sample.end - samples.until})
         case ThreadSample():
             shares, cpu = thread_shares(sample, gc)
-            return samples.plus(sample.cpu.end, shares, sample.stack, cpu)
+            is_connecting = sample.c_call == "connect" and not standard_wait(sample.stack)
+            detail = (
+                Detail.CPU_QUOTA if sample.cpu.was_throttled else Detail.CONNECT if is_connecting else None
+            )
+            return samples.plus(sample.cpu.end, shares, sample.stack, cpu, detail)
         case TaskSample(ready_for=None):
             return samples.plus(sample.end, _awaiting(sample, sample.end - samples.until, gc), sample.stack)
     return _with_ready_task(samples, sample, gc, tick)
@@ -32,12 +36,14 @@ def with_end(samples: GapSamples, noted: GapEnd, gc: GcLog, tick: int) -> GapSam
     if noted.held:
         shares, cpu = thread_shares(ThreadSample(cpu=noted.held), gc)
         return samples.plus(end, shares, noted.stack, cpu)
-    last_shares, last_stack = samples.last
+    last_shares, last_stack, detail = samples.last
     own_gc = min(tail, gc.between(samples.until, end, noted.thread)[0]) if noted.is_here else 0
     if last_shares and own_gc < tick:
         # The last sample stands for a while. The watchdog's budget can leave a longer tail.
         reach = min(tail, 4 * tick + (end - samples.since) // 4)
-        samples = samples.plus(samples.until + reach, scaled(last_shares, reach), last_stack, noted.cpu)
+        samples = samples.plus(
+            samples.until + reach, scaled(last_shares, reach), last_stack, noted.cpu, detail
+        )
         own_gc = 0
     own_gc = 0 if noted.is_task else own_gc
     return samples.plus(end, merged({Cause.GC: own_gc}, {Cause.UNKNOWN: end - samples.until - own_gc}))

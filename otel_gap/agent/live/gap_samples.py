@@ -1,12 +1,25 @@
 """What the samples of one quiet stretch add up to."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple, TypeVar
 
-from otel_gap.conventions import Cause
+from otel_gap.conventions import Cause, Detail
 from otel_gap.waits.model import Stack
+from otel_gap.waits.python import detail_of
 
+T = TypeVar("T")
 Shares = dict[Cause, int]  # nanoseconds
+Kind = tuple[Cause, Detail | None]
 _MAX_STACKS = 16
+_MAX_FUNCTIONS = 64
+
+
+class KindOfTime(NamedTuple):
+    """The time that had one cause and detail."""
+
+    first_seen: int
+    length: int
+    stacks: dict[Stack, int]  # the longest seen
 
 
 class GapSamples(NamedTuple):
@@ -14,37 +27,73 @@ class GapSamples(NamedTuple):
 
     since: int
     until: int  # the time up to which it accounts
-    shares: Shares
+    kinds: dict[Kind, KindOfTime]
     cpu: int | None
-    last: tuple[Shares, Stack]
-    stacks: tuple[tuple[Stack, Shares], ...]
+    functions: dict[str, int]  # the innermost ones in which its `cpu` time was seen
+    last: tuple[Shares, Stack, Detail | None]
 
-    def plus(self, until: int, shares: Shares, stack: Stack = (), cpu: int | None = None) -> "GapSamples":
-        """With the time up to `until` shared out in this way."""
-        stacks = self.stacks
-        if stack:
-            others = [each for each in stacks if each[0] != stack]
-            earlier = next((each[1] for each in stacks if each[0] == stack), {})
-            if len(others) >= _MAX_STACKS:
-                others.remove(min(others, key=lambda each: sum(each[1].values())))
-            stacks = (*others, (stack, merged(earlier, shares)))
+    @property
+    def shares(self) -> Shares:
+        return merged(*({cause: each.length} for (cause, _), each in self.kinds.items()))
+
+    def plus(
+        self,
+        until: int,
+        shares: Shares,
+        stack: Stack = (),
+        cpu: int | None = None,
+        detail: Detail | None = None,
+    ) -> "GapSamples":
+        """With the time up to `until` shared out in this way. `detail` is one that the stack cannot show."""
+        added = (
+            (
+                (cause, _detail(stack, cause, detail)),
+                KindOfTime(self.until, length, {stack: length} if stack else {}),
+            )
+            for cause, length in shares.items()
+            if length > 0
+        )
+        functions = self.functions
+        if stack and (computed := shares.get(Cause.CPU)):
+            functions = summed(functions, {stack[0].qualified_name: computed}, _MAX_FUNCTIONS)
         total_cpu = self.cpu if cpu is None else (self.cpu or 0) + cpu
-        return GapSamples(self.since, until, merged(self.shares, shares), total_cpu, (shares, stack), stacks)
-
-    def stacks_of(self, cause: Cause) -> list[tuple[Stack, int]]:
-        return [(stack, shares[cause]) for stack, shares in self.stacks if shares.get(cause)]
+        kinds = with_kinds(self.kinds, added)
+        return GapSamples(self.since, until, kinds, total_cpu, functions, (shares, stack, detail))
 
 
 def no_samples(since: int, seen_from: int = 0) -> GapSamples:
     """A span's start can be back-dated, and then nothing is known of the time before `seen_from`."""
-    samples = GapSamples(since, since, {}, None, ({}, ()), ())
+    samples = GapSamples(since, since, {}, None, {}, ({}, (), None))
     return samples.plus(seen_from, {Cause.UNKNOWN: seen_from - since}) if seen_from > since else samples
 
 
-def merged(first: Shares, second: Shares) -> Shares:
+def with_kinds(
+    kinds: dict[Kind, KindOfTime], added: Iterable[tuple[Kind, KindOfTime]]
+) -> dict[Kind, KindOfTime]:
+    kinds = kinds.copy()
+    for kind, more in added:
+        if known := kinds.get(kind):
+            stacks = summed(known.stacks, more.stacks, _MAX_STACKS)
+            more = KindOfTime(known.first_seen, known.length + more.length, stacks)
+        kinds[kind] = more
+    return kinds
+
+
+def summed(first: dict[T, int], second: dict[T, int], limit: int) -> dict[T, int]:
+    """Past the limit, the smallest of the first make room."""
     total = first.copy()
-    for cause, length in second.items():
-        total[cause] = total.get(cause, 0) + length
+    for key, length in second.items():
+        if key not in total and len(total) >= limit:
+            del total[min(total, key=total.__getitem__)]
+        total[key] = total.get(key, 0) + length
+    return total
+
+
+def merged(*several: Shares) -> Shares:
+    total: Shares = {}
+    for shares in several:
+        for cause, length in shares.items():
+            total[cause] = total.get(cause, 0) + length
     return {cause: length for cause, length in total.items() if length > 0}
 
 
@@ -54,3 +103,9 @@ def scaled(shares: Shares, total: int) -> Shares:
     if whole <= 0:
         return {Cause.UNKNOWN: total}
     return {cause: length * total // whole for cause, length in shares.items()}
+
+
+def _detail(stack: Stack, cause: Cause, given: Detail | None) -> Detail | None:
+    if (cause, given) in ((Cause.STARVED, Detail.CPU_QUOTA), (Cause.IO, Detail.CONNECT)):
+        return given
+    return detail_of(stack, cause)

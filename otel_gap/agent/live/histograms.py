@@ -5,7 +5,6 @@ rest straight into the series that it reached. Where the SDK's private parts dif
 """
 
 from collections.abc import Mapping, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 from opentelemetry.context import Context
@@ -17,13 +16,19 @@ from otel_gap.forks import storages_of
 _MIN_VALUES = 8  # for fewer, finding the series costs more than it saves
 
 
+class _Measurement:
+    """All that a series reads of one, when it takes no exemplar."""
+
+    value: float
+
+
 def record_many(
     histogram: Histogram, values: Sequence[float], labels: Mapping[str, Any], context: Context
 ) -> None:
     histogram.record(values[0], labels, context)
     rest = values[1:]
     if len(values) >= _MIN_VALUES and (series := _series_of(histogram, labels)):
-        measurement = SimpleNamespace()
+        measurement = _Measurement()
         for each in series:
             for measurement.value in rest:
                 each.aggregate(measurement, False)

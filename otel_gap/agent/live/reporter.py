@@ -1,5 +1,6 @@
 """Turns the account of a gap into a span and a measurement."""
 
+import json
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -13,13 +14,13 @@ from otel_gap.agent.guard import warn_once
 from otel_gap.agent.live.gap_samples import GapSamples, Shares, merged, scaled
 from otel_gap.agent.live.metrics import GapMetrics
 from otel_gap.agent.observe.stacks import main_package, stack_attributes
-from otel_gap.conventions import Basis, Cause
-from otel_gap.waits.model import Stack
-from otel_gap.waits.own_frame import own_frame
-from otel_gap.waits.python import library_wait, standard_wait
+from otel_gap.conventions import Basis, Cause, Position
+from otel_gap.waits.model import Frame, Stack
+from otel_gap.waits.own_frame import application_frame, library_entry, own_frame
 
 BURST = 1000
 PER_SECOND = 100
+_MAX_PROFILED = 6
 _NOISE = 0.02  # of a gap: a smaller share is below what sampling can tell
 
 
@@ -30,8 +31,10 @@ class EndedGap:
     start: int
     end: int
     samples: GapSamples
-    kafka: int  # nanoseconds in waits that have their own spans
+    length: int  # less than from start to end, if it is scattered
     gc: int
+    kafka: int = 0  # nanoseconds in waits that have their own spans
+    position: Position | None = None  # if the analyzer could not tell it from the span's times
 
 
 class GapReporter:
@@ -42,17 +45,31 @@ class GapReporter:
         self._refilled_at = time.monotonic()
 
     def report(self, gap: EndedGap) -> None:
-        length = gap.end - gap.start
         shares = _shares(gap)
         cause = max(shares, key=lambda each: shares[each])
-        if shares[cause] * 2 < length - len(shares):  # rounding aside
+        if shares[cause] * 2 < gap.length - len(shares):  # rounding aside
             cause = Cause.UNKNOWN
-        context = trace.set_span_in_context(trace.NonRecordingSpan(gap.parent), Context())
-        self._metrics.record_gap(gap.name, cause, length / 1e9, context)
-        if gap.kafka * 2 < length and self._is_allowed():
-            attributes = _attributes(gap, cause, shares)
-            name = f"{conventions.GAP_SPAN} {cause}"
-            self._tracer.start_span(name, context, attributes=attributes, start_time=gap.start).end(gap.end)
+        context = _under(gap.parent)
+        self._metrics.record_gap(gap.name, cause, gap.length / 1e9, context)
+        if gap.kafka * 2 < gap.length and self._is_allowed():
+            self._make_span(cause, context, _attributes(gap, cause, shares), gap.start, gap.end)
+
+    def report_queued(self, name: str, parent: trace.SpanContext, start: int, end: int, basis: Basis) -> None:
+        cause, context = Cause.SERVER_QUEUE, _under(parent)
+        self._metrics.record_gap(name, cause, (end - start) / 1e9, context)
+        if self._is_allowed():
+            marks = {
+                conventions.CAUSE: cause,
+                conventions.BASIS: basis,
+                conventions.POSITION: Position.QUEUED,
+            }
+            self._make_span(cause, context, {key: value.value for key, value in marks.items()}, start, end)
+
+    def _make_span(
+        self, cause: Cause, context: Context, attributes: dict[str, AttributeValue], start: int, end: int
+    ) -> None:
+        name = f"{conventions.GAP_SPAN} {cause}"
+        self._tracer.start_span(name, context, attributes=attributes, start_time=start).end(end)
 
     def _is_allowed(self) -> bool:
         now = time.monotonic()
@@ -65,8 +82,12 @@ class GapReporter:
         return True
 
 
+def _under(parent: trace.SpanContext) -> Context:
+    return trace.set_span_in_context(trace.NonRecordingSpan(parent), Context())
+
+
 def _shares(gap: EndedGap) -> Shares:
-    length = gap.end - gap.start
+    length = gap.length
     sampled = dict(gap.samples.shares)
     kafka = min(gap.kafka, length)
     if kafka:
@@ -83,28 +104,47 @@ def _attributes(gap: EndedGap, cause: Cause, shares: Shares) -> dict[str, Attrib
         conventions.BASIS: basis.value,
         conventions.GC_MS: _milliseconds(gap.gc),
     }
+    if gap.position:
+        attributes[conventions.POSITION] = gap.position.value
     if gap.samples.cpu is not None:
-        attributes[conventions.THREAD_CPU_MS] = _milliseconds(min(gap.samples.cpu, gap.end - gap.start))
-    notable = {each: length for each, length in shares.items() if length >= _NOISE * (gap.end - gap.start)}
-    if len(notable) > 1:
+        attributes[conventions.THREAD_CPU_MS] = _milliseconds(min(gap.samples.cpu, gap.length))
+    notable = {each: length for each, length in shares.items() if length >= _NOISE * gap.length}
+    if len(notable) > 1 or gap.position is Position.SCATTERED:
         attributes |= {conventions.cause_attribute(each): _milliseconds(ns) for each, ns in notable.items()}
-    stacks = gap.samples.stacks_of(cause) or gap.samples.stacks_of(max(shares, key=lambda each: shares[each]))
-    stack = _most_seen(stacks)
-    found = library_wait(stack, is_io=cause is Cause.IO) or standard_wait(stack)
-    if found and found.wait.detail and found.wait.cause is cause:
-        attributes[conventions.DETAIL] = found.wait.detail.value
-    return attributes | stack_attributes(stack)
+    if cause is Cause.CPU and (functions := Counter(gap.samples.functions)):
+        top = functions.most_common(_MAX_PROFILED)
+        profile = {name: _milliseconds(shares[cause] * seen // functions.total()) for name, seen in top}
+        attributes[conventions.PROFILE] = json.dumps(profile)
+    largest = max(shares, key=lambda each: shares[each]) if cause is Cause.UNKNOWN else cause
+    kinds = {detail: time for (each, detail), time in gap.samples.kinds.items() if each is largest}
+    detail = max(kinds, key=lambda each: kinds[each].length, default=None)
+    if (
+        detail
+        and largest is cause
+        and kinds[detail].length * 2 >= sum(time.length for time in kinds.values())
+    ):
+        attributes[conventions.DETAIL] = detail.value
+        kinds = {detail: kinds[detail]}
+    stacks = [each for time in kinds.values() for each in time.stacks.items()]
+    return attributes | stack_attributes(*_most_seen(stacks, largest))
 
 
-def _most_seen(stacks: list[tuple[Stack, int]]) -> Stack:
+def _most_seen(stacks: list[tuple[Stack, int]], cause: Cause) -> tuple[Stack, Frame | None]:
     """The longest-seen stack at the longest-seen line: one line can lead to many stacks in a library."""
-    package = main_package()
-    lines = [own_frame(stack, package) for stack, _ in stacks]
+    lines = [_line_of(stack, cause) for stack, _ in stacks]
     totals: Counter[object] = Counter()
     for line, (_, length) in zip(lines, stacks, strict=True):
         totals[line] += length
     best = max(range(len(stacks)), key=lambda index: (totals[lines[index]], stacks[index][1]), default=None)
-    return () if best is None else stacks[best][0]
+    return ((), None) if best is None else (stacks[best][0], lines[best])
+
+
+def _line_of(stack: Stack, cause: Cause) -> Frame | None:
+    """Where a library waits is worth knowing. Where it happened to be computing is chance."""
+    package = main_package()
+    if cause in (Cause.CPU, Cause.GC, Cause.GIL, Cause.STARVED, Cause.EVENT_LOOP):
+        return application_frame(stack, package) or library_entry(stack, package) or own_frame(stack, package)
+    return own_frame(stack, package)
 
 
 def _milliseconds(nanoseconds: int) -> float:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from opentelemetry.trace import SpanKind
 
 from otel_gap.agent.live.gap_samples import GapSamples
-from otel_gap.agent.observe.gap_sampler import Cursor
+from otel_gap.agent.observe.gap_sampler import SamplingCursor
 from otel_gap.agent.observe.tracker import TrackedSpan
 
 _MAX_AT_ONCE = 128
@@ -13,14 +13,14 @@ _PATIENCE = 25  # a gap is looked at again after this part of its age
 _MAX_PAUSE = 5_000_000_000
 _PAUSE_PER_SPAN = 3_000_000  # in which the watchdog earns about one look
 _YOUNG = 2_000_000_000
-_CLIENT_TICKS = 4  # a client's span seldom gets a child, and without one it has no gap
+_CLIENT_TICKS = 2  # most calls to a peer that outlast one tick are over by the second
 
 
-class Sampled(NamedTuple):
+class GapProgress(NamedTuple):
     """What a `TrackedSpan` keeps of its latest quiet stretch."""
 
     samples: GapSamples
-    cursor: Cursor
+    cursor: SamplingCursor
     next_look: int
 
 
@@ -35,7 +35,7 @@ def choose(spans: dict[int, TrackedSpan], now: int, tick: int) -> list[tuple[int
     due = [
         (key, span)
         for key, span in spans.items()
-        if (since := span.since) <= quiet_since
+        if ((since := span.since) <= quiet_since or span.pieces is not None)
         and not span.running
         and ((sampled := span.sampled) is None or sampled.next_look <= now or sampled.samples.since != since)
     ]
@@ -63,7 +63,7 @@ def next_look(since: int, now: int, was_found: bool, crowd: int) -> int:
 
 
 def _last_look(each: tuple[int, TrackedSpan]) -> int:
-    sampled: Sampled | None = each[1].sampled
+    sampled: GapProgress | None = each[1].sampled
     return sampled.samples.until if sampled else each[1].since
 
 

@@ -11,6 +11,7 @@ from otel_gap.waits.python import in_idle_loop, library_wait, standard_wait
 from otel_gap.waits.python_catalog import C_WAITS
 
 BUSY = 0.15  # of a core. It is low, since the process may have only a part of one.
+_STARVED = 0.1  # of a stretch; any thread waits a little for its core
 _SYSTEM_CALLS = {
     ThreadState.SLEEPING: Cause.SLEEP,
     ThreadState.IO: Cause.IO,
@@ -41,8 +42,14 @@ def _share_out(sample: ThreadSample, own_gc: int, other_gc: int) -> Shares:
     if use.own is None:
         return merged({Cause.GC: own_gc}, {waiting or Cause.UNKNOWN: rest})
     cpu = min(rest, max(0, use.own - own_gc))
+    if use.run_delay and use.run_delay >= _STARVED * rest:
+        # A thread that waits for the interpreter wakes often, and queues for a core each time in vain.
+        others = 0 if waiting or sample.state is ThreadState.RUNNING else use.others
+        if (starved := min(use.run_delay, rest - cpu - others)) > 0:
+            ran = replace(sample, cpu=replace(use, end=use.end - starved, run_delay=None))
+            return merged(_share_out(ran, own_gc, other_gc), {Cause.STARVED: starved})
     if sample.state is ThreadState.RUNNING and use.wakes == 0 and cpu > 0:
-        # It never waited, not even for the interpreter, though it may have had to share a core.
+        # It never waited, not even for the interpreter, though a hypervisor may have taken its core.
         return merged({Cause.GC: own_gc}, {Cause.CPU: rest})
     # A C call can hold the interpreter while it blocks, and then it uses no CPU.
     others_ran = (use.others >= BUSY * rest or use.was_locked_out) and use.own > 0
@@ -90,5 +97,5 @@ def _waiting_for(sample: ThreadSample, shown: Cause | None) -> Cause | None:
         return None
     if in_idle_loop(sample.stack):  # a thread in `asyncio.run` waits for a task, whatever the system call
         return Cause.FUTURE
-    library = library_wait(sample.stack, is_io=cause is Cause.IO)
+    library = library_wait(sample.stack, cause)
     return library.wait.cause if library else cause

@@ -1,8 +1,9 @@
 """What a suspended asyncio task awaits, and whether that is ready."""
 
+import _socket
 import asyncio
+import re
 import select
-import socket
 import threading
 import time
 from dataclasses import dataclass
@@ -13,13 +14,18 @@ from otel_gap.agent.observe.coroutines import AwaitChain, held_by, is_running, s
 from otel_gap.agent.observe.objects import attribute, is_a
 from otel_gap.agent.observe.queued_futures import QueuedFutures
 from otel_gap.agent.observe.stacks import read_stack
+from otel_gap.agent.unpatched import original
 from otel_gap.conventions import Cause
 from otel_gap.waits.model import Stack
+from otel_gap.waits.modules import library_module
 from otel_gap.waits.python import task_wait
 
 _MAX_HOPS = 8
 _MAX_PARTS = 8  # of a `gather` or the like, that are looked at
-_DEEPEST_PART = 2
+_MAX_PART_DEPTH = 2
+_MAX_READING_DEPTH = 4
+_WRITING = re.compile("send|write|drain|accept")
+_poll = original("select", "poll") if hasattr(select, "poll") else None
 
 
 @dataclass(slots=True)
@@ -80,7 +86,7 @@ def _inspect_wait(chain: AwaitChain, stack: Stack, pools: QueuedFutures, depth: 
 
 def _inspect_part(part: Any, pools: QueuedFutures, depth: int) -> Awaiting:
     if is_a(part, asyncio.Task):
-        return inspect_task(part, pools, depth + 1) if depth < _DEEPEST_PART else Awaiting((), Cause.FUTURE)
+        return inspect_task(part, pools, depth + 1) if depth < _MAX_PART_DEPTH else Awaiting((), Cause.FUTURE)
     source = source_of(part)
     if source is not None and pools.are_queued([source]):
         return Awaiting((), Cause.POOL_QUEUE)
@@ -99,22 +105,26 @@ def _timer_overdue(sleep: Any) -> float | None:
 
 def _is_readable(steps: list[Any], stack: Stack) -> bool:
     """Whether the task reads from a socket whose data the loop has not yet fetched."""
-    if not hasattr(select, "poll"):
-        return False
-    for step, frame in zip(steps[:4], stack, strict=False):
-        name = frame.function.rpartition(".")[2]
-        if name in ("_wait_for_data", "receive", "_wait") or name.startswith("sock_recv"):
-            for each in held_by(step):
-                if (number := _socket_number(each)) >= 0:
-                    poll = select.poll()
-                    poll.register(number, select.POLLIN)
-                    return bool(poll.poll(0))
+    for step, frame in zip(steps[:_MAX_READING_DEPTH], stack, strict=False):
+        if library_module(frame) is None or _WRITING.search(frame.function):
+            break
+        for each in held_by(step):
+            if (number := _socket_number(each)) >= 0:
+                return has_data(number)
     return False
 
 
+def has_data(descriptor: int) -> bool:
+    if _poll is None or descriptor < 0:
+        return False
+    poll = _poll()
+    poll.register(descriptor, select.POLLIN)
+    return bool(poll.poll(0))
+
+
 def _socket_number(holder: Any) -> int:
-    if type(holder) is socket.socket:
-        return holder.fileno()
+    if is_a(holder, _socket.socket):
+        return _socket.socket.fileno(holder)
     for path in (("_transport",), ("transport",), ("_protocol", "transport")):
         transport = attribute(holder, *path)
         if type(transport).__module__.startswith(("asyncio.", "uvloop.")):

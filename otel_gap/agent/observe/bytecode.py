@@ -3,7 +3,7 @@
 import dis
 from bisect import bisect_right
 from functools import lru_cache
-from inspect import CO_ASYNC_GENERATOR
+from inspect import CO_ASYNC_GENERATOR, CO_VARARGS, CO_VARKEYWORDS
 from itertools import pairwise
 from types import CodeType
 from typing import Any, NamedTuple
@@ -13,17 +13,20 @@ from otel_gap.waits.python_catalog import C_WAITS, ENTER_CONTEXT, WITH
 # Calls that block inside C, or that start or end the holding of a lock.
 _METHODS = frozenset({*C_WAITS, "release", ENTER_CONTEXT}) - {WITH}
 _OPERATORS = {("BINARY_SUBSCR", ""): "item", ("BINARY_OP", "[]"): "item", ("BINARY_OP", "%"): "remainder"}
+_AWAITING = ("GET_AWAITABLE", "LOAD_CONST", "SEND", "YIELD_VALUE", "RESUME")
+_PRECALL = dis.opmap.get("PRECALL")
+_MAX_FORWARDER_BYTES = 1500
 _STORES = ("STORE_FAST", "STORE_DEREF")
 
 
-class Step(NamedTuple):
+class ExpressionStep(NamedTuple):
     kind: (
         str  # "local", "global" or "constant" to begin with; then "attribute", "item", "remainder" or "call"
     )
     value: Any  # a name, a constant, an operand's `Expression`, or one for each positional argument
 
 
-Expression = tuple[Step, ...]
+Expression = tuple[ExpressionStep, ...]
 
 
 class CallSite(NamedTuple):
@@ -112,6 +115,40 @@ def c_call_at(code: CodeType, offset: int) -> str | None:
     return site.method if site else None
 
 
+def passes_on(code: CodeType, offset: int) -> bool:
+    """Whether the call at this offset hands all of the function's arguments to a callable that it was given.
+
+    That is `view(request)`, `self.get_response(request)` or `await call_next(request)`, but not
+    `json.load(file)`.
+    """
+    if len(code.co_code) > _MAX_FORWARDER_BYTES or not (code.co_argcount or code.co_flags & CO_VARARGS):
+        return False
+    stack: list[Expression | None] = []
+    call: Expression | None = None
+    for instruction in dis.get_instructions(code):
+        name = instruction.opname
+        if instruction.offset > offset and not (name == "CALL" and code.co_code[offset] == _PRECALL):
+            break
+        if name == "CALL_FUNCTION_EX" and instruction.offset == offset:
+            return bool(code.co_flags & CO_VARARGS and code.co_flags & CO_VARKEYWORDS)
+        _apply(instruction, stack, ())
+        if name == "CALL":
+            call = stack[-1] if stack else None
+            if instruction.offset >= offset:
+                break
+        elif name not in _AWAITING:
+            call = None
+    if not call or call[-1].kind != "call":
+        return False
+    *callee, (_, arguments) = call
+    if len(callee) > (2 if callee[0] == ("local", "self") else 1):
+        return False
+    parameters = [
+        each for each in code.co_varnames[: code.co_argcount] if each not in ("self", callee[0].value)
+    ]
+    return bool(parameters) and list(arguments) == [(ExpressionStep("local", each),) for each in parameters]
+
+
 def spell(expression: Expression) -> str:
     """`self.locks[...]`: names from the code, and never a value."""
     signs = {"item": "[...]", "call": "(...)", "remainder": "...", "constant": "..."}
@@ -168,25 +205,25 @@ def _apply(instruction: dis.Instruction, stack: list[Expression | None], keyword
     """Follows the few instructions that make a plain path to an object. Any other forgets the stack."""
     name, value = instruction.opname, instruction.argval
     if name == "STORE_FAST_LOAD_FAST":
-        stack[:] = [(Step("local", value[1]),)]
+        stack[:] = [(ExpressionStep("local", value[1]),)]
     elif name.startswith("LOAD_FAST") or name == "LOAD_DEREF":
-        stack += [(Step("local", each),) for each in _names(instruction)]
+        stack += [(ExpressionStep("local", each),) for each in _names(instruction)]
     elif name in ("LOAD_GLOBAL", "LOAD_NAME"):
-        stack.append((Step("global", value),))
+        stack.append((ExpressionStep("global", value),))
     elif name in ("LOAD_CONST", "LOAD_SMALL_INT"):
-        stack.append((Step("constant", value),))
+        stack.append((ExpressionStep("constant", value),))
     elif name in ("LOAD_ATTR", "LOAD_METHOD") and stack:
-        stack[-1] = stack[-1] and (*stack[-1], Step("attribute", value))
+        stack[-1] = stack[-1] and (*stack[-1], ExpressionStep("attribute", value))
     elif (kind := _OPERATORS.get((name, instruction.argrepr))) and len(stack) > 1:
         right, left = stack.pop(), stack.pop()
-        stack.append(right and left and (*left, Step(kind, right)))
+        stack.append(right and left and (*left, ExpressionStep(kind, right)))
     elif (name, value) == ("COPY", 1) and stack:
         stack.append(stack[-1])
     elif name in ("CALL", "CALL_KW") and len(stack) > (count := value + (name == "CALL_KW")):
         callee, *arguments = stack[-count - 1 :]
         if name == "CALL_KW":
-            keywords = (arguments.pop() or (Step("constant", ()),))[0].value
+            keywords = (arguments.pop() or (ExpressionStep("constant", ()),))[0].value
         positional = tuple(each or () for each in arguments[: value - len(keywords)])
-        stack[-count - 1 :] = [callee and (*callee, Step("call", positional))]
+        stack[-count - 1 :] = [callee and (*callee, ExpressionStep("call", positional))]
     elif name not in ("PUSH_NULL", "PRECALL", "KW_NAMES"):
         stack.clear()

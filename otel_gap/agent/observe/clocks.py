@@ -1,13 +1,13 @@
 """Recent readings of CPU clocks, from which the CPU time of any recent moment is estimated."""
 
-import threading
 import time
-from _thread import get_ident, get_native_id
+from _thread import get_native_id
 from collections import deque
 from collections.abc import Callable
 from weakref import ref
 
 from otel_gap.agent.observe import kernel
+from otel_gap.agent.unpatched import ThreadLocal, get_ident
 
 
 class Readings:
@@ -62,7 +62,7 @@ class ThreadClock:
         self.cpu.add(now, time.thread_time_ns())
 
 
-class OwnClock(threading.local):
+class OwnClock(ThreadLocal):  # type: ignore[misc]
     def __init__(self) -> None:
         self.clock = ThreadClock(get_ident(), get_native_id())
         self._token: set[None] = set()  # held by the thread's storage alone, so it goes when the thread does

@@ -21,6 +21,7 @@ _STEPS: dict[type, tuple[str, str]] = {
 _WRAPPERS = ("async_generator_asend", "async_generator_athrow", "coroutine_wrapper", "anext_awaitable")
 _MIDDLEWARE = "starlette.middleware.base"
 _CLOSER = "close_recv_stream_on_response_sent"  # a task that older releases run beside the handler's
+_RELAYING = ((_MIDDLEWARE, "body_stream"), ("starlette.responses", "listen_for_disconnect"))
 _GATHERING: Any = getattr(asyncio.tasks, "_GatheringFuture", None)
 
 
@@ -49,7 +50,7 @@ class AwaitChain:
         """The task or future that a library has put in the place of this one's own `await`."""
         if (depth := self._depth_of("asyncio.tasks", "wait_for")) is not None:
             found = [each for each in held_by(self.steps[depth]) if each is not self.waiter]
-        elif (depth := self._depth_of(_MIDDLEWARE, "call_next")) is not None:
+        elif (depth := self._starlette_group_depth()) is not None:
             tasks = self._group_at(depth)
             found = [each for each in tasks if AwaitChain(each)._depth_of(_MIDDLEWARE, _CLOSER) is None]
         else:
@@ -85,6 +86,19 @@ class AwaitChain:
         if (depth := self._depth_of("anyio.", "acquire_on_behalf_of")) is None:
             return []
         return _pending(self._group_at(depth, "_borrowers"))
+
+    def _starlette_group_depth(self) -> int | None:
+        """The frame whose task group does the work, while this task relays its reply or only listens."""
+        if (depth := self._depth_of(_MIDDLEWARE, "call_next")) is not None:
+            return depth
+        modules = [library_module(read_frame(frame)) for frame in self.frames]
+        for depth, (frame, module) in enumerate(zip(self.frames, modules, strict=True)):
+            if (module, frame.f_code.co_name) in _RELAYING:
+                outer = range(depth, len(modules))
+                return next((at for at in outer if modules[at] == module and self._group_at(at)), None)
+            if module is None:
+                break
+        return None
 
     def _group_at(self, depth: int, members: str = "_tasks") -> list[Any]:
         groups = (attribute(each, members) for each in held_by(self.steps[depth]))

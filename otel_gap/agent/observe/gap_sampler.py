@@ -19,12 +19,14 @@ from otel_gap.agent.observe.bytecode import c_call_at
 from otel_gap.agent.observe.clocks import ThreadClock
 from otel_gap.agent.observe.coroutines import loop_of
 from otel_gap.agent.observe.execution_context import ExecutionContext
+from otel_gap.agent.observe.greenlets import inspect_greenlet
 from otel_gap.agent.observe.objects import attribute, is_a
 from otel_gap.agent.observe.queued_futures import QueuedFutures
 from otel_gap.agent.observe.samples import BlindSample, CpuUse, GapEnd, Sample, TaskSample, ThreadSample
 from otel_gap.agent.observe.stacks import outwards, own_stack, read_stack, thread_frames
 from otel_gap.agent.observe.tracker import TrackedSpan
 from otel_gap.agent.observe.watchdog_clock import WatchdogClock
+from otel_gap.agent.unpatched import get_ident
 from otel_gap.conventions import Cause
 from otel_gap.waits.model import Stack
 from otel_gap.waits.modules import is_within, library_module
@@ -32,9 +34,11 @@ from otel_gap.waits.modules import is_within, library_module
 _MAX_CLOCKS = 512
 _MAX_WAKE_COUNTS = 4  # in one tick, since each reads a file
 _MAX_WORKERS = 1024
+_FEW_WAKES = 2  # as the watchdog's own looks cause
+_RUNNABLE = (kernel.ThreadState.RUNNING, kernel.ThreadState.WANTS_INTERPRETER)
 
 
-class Cursor(NamedTuple):
+class SamplingCursor(NamedTuple):
     """Where the sampling of one gap has got to. The next sample starts from it."""
 
     until: int
@@ -44,9 +48,19 @@ class Cursor(NamedTuple):
     stack: Stack = ()
     state: kernel.ThreadState | None = None
     waiter: "ref[Any] | None" = None  # the future that its task last awaited
+    run_delay: int | None = None  # that thread's, in all
+    call: tuple[int, int] = (0, 0)  # the id of its greenlet's innermost frame, and when that was first seen
+
+    @classmethod
+    def at(cls, start: int, tracked: TrackedSpan) -> "SamplingCursor":
+        """For a stretch's first sample."""
+        (since, ident, cpu), context = tracked.clock, tracked.context
+        if since == start and ident == context.ident and context.is_plain_stack and kernel.HAS_THREAD_CLOCKS:
+            return cls(start, thread=context.thread, cpu=cpu)
+        return cls(start)
 
 
-class Look:
+class SamplingRound:
     """One moment. Its frames are good only until it ends."""
 
     def __init__(
@@ -56,9 +70,14 @@ class Look:
         self.lateness, self.was_held = clock.lateness(self.now), clock.was_held(self.now)
         self.was_locked_out = self.was_held and clock.was_locked_out(self.now)
         self.pools = QueuedFutures()
+        self._clock = clock
         self.frames = frames
         self._spans = spans
         self._stacks: dict[int, Stack] = {}
+
+    @cached_property
+    def was_throttled(self) -> bool:
+        return self._clock.was_throttled()
 
     def stack(self, ident: int) -> Stack:
         if ident not in self._stacks:
@@ -67,13 +86,11 @@ class Look:
 
     def is_crowded(self, context: ExecutionContext) -> bool:
         """Whether more than one innermost span was started there."""
-        return self._innermost[context.ident, id(context.task)] > 1
+        return self._innermost[_place_of(context)] > 1
 
     @cached_property
-    def _innermost(self) -> Counter[tuple[int, int]]:
-        return Counter(
-            (each.context.ident, id(each.context.task)) for each in self._spans if not each.running
-        )
+    def _innermost(self) -> Counter[tuple[int, int, int]]:
+        return Counter(_place_of(each.context) for each in self._spans if not each.running)
 
 
 class GapSampler:
@@ -85,9 +102,9 @@ class GapSampler:
         self._workers: dict[int, ThreadClock] = {}
 
     @contextmanager
-    def look(self, spans: Iterable[TrackedSpan]) -> Iterator[Look]:
+    def round(self, spans: Iterable[TrackedSpan]) -> Iterator[SamplingRound]:
         with thread_frames() as frames:
-            yield Look(frames, spans, self._clock)
+            yield SamplingRound(frames, spans, self._clock)
 
     def read_clocks(self, newest_first: Iterable[TrackedSpan]) -> None:
         """So that a later sample can tell how much CPU these spans' threads had used at any moment."""
@@ -103,95 +120,143 @@ class GapSampler:
                 _count_wakes(thread, now, now)
             thread.cpu.add(now, cpu)
 
-    def sample(self, span_id: int, tracked: TrackedSpan, cursor: Cursor, look: Look) -> tuple[Sample, Cursor]:
+    def sample(
+        self, span_id: int, tracked: TrackedSpan, cursor: SamplingCursor, this_round: SamplingRound
+    ) -> tuple[Sample, SamplingCursor]:
         context = tracked.current_context(span_id)
         if context is not None:
             cursor = cursor._replace(was_current=True)
-        elif not cursor.was_current and _is_alone(tracked, look):
+        elif not cursor.was_current and _is_alone(tracked, this_round):
             context = tracked.context
         else:
-            return BlindSample(end=look.now), Cursor(look.now, cursor.was_current)
+            return BlindSample(end=this_round.now), SamplingCursor(this_round.now, cursor.was_current)
+        if (greenlet := context.greenlet) is not None:
+            return self._sample_greenlet(greenlet, context.thread, cursor, this_round)
         if (task := context.task) is None:
-            return self._sample_thread(context.thread, cursor, look)
-        found = inspect_task(task, look.pools)
+            return self._sample_thread(context.thread, cursor, this_round)
+        found = inspect_task(task, this_round.pools)
         if found.cause is None and found.worker is None:
-            return self._sample_thread(context.thread, cursor, look, runs_other_tasks=True)
+            return self._sample_thread(context.thread, cursor, this_round, runs_other_tasks=True)
         if found.worker is not None:
             worker = self._clock_of(found.worker)
-            modules = map(library_module, look.stack(worker.ident))
+            modules = map(library_module, this_round.stack(worker.ident))
             if not all(is_within(module, "anyio", "threading", "queue") for module in modules):
-                return self._sample_thread(worker, cursor, look)
+                return self._sample_thread(worker, cursor, this_round)
         waiter = ref(found.waiter) if is_a(found.waiter, asyncio.Future) else None
-        sample = self._sample_task(context.thread, loop_of(task), found, cursor, look)
-        return sample, Cursor(look.now, cursor.was_current, waiter=waiter)
+        sample = self._sample_task(context.thread, loop_of(task), found, cursor, this_round)
+        return sample, SamplingCursor(this_round.now, cursor.was_current, waiter=waiter)
 
-    def note_end(self, context: ExecutionContext, cursor: Cursor, end: int, is_here: bool) -> GapEnd:
+    @staticmethod
+    def is_here(tracked: TrackedSpan) -> bool:
+        return tracked.context.is_here()
+
+    @staticmethod
+    def cpu_since_child(tracked: TrackedSpan) -> int | None:
+        """The calling thread's CPU time since it ended the span's latest child, if it did."""
+        since, ident, cpu = tracked.clock
+        return time.thread_time_ns() - cpu if since == tracked.since and ident == get_ident() else None
+
+    own_stack = staticmethod(own_stack)
+
+    def note_end(self, context: ExecutionContext, cursor: SamplingCursor, end: int, is_here: bool) -> GapEnd:
         """For the thread that ends a gap. It reads little, unless the watchdog has not had its turn."""
-        noted = GapEnd(end=end, thread=context.ident, is_here=is_here, is_task=context.is_task)
+        noted = GapEnd(end=end, thread=context.ident, is_here=is_here, is_task=not context.is_plain_stack)
         now, thread = time.time_ns(), context.thread
         if not is_here or abs(now - end) >= self._tick or end <= cursor.until:
             return noted
-        if self._clock.was_held(now) and not context.is_greenlet:
+        if self._clock.was_held(now):
             cpu = time.thread_time_ns() if kernel.HAS_THREAD_CLOCKS else None
             noted.held = self._held_use(thread, cursor, end, cpu, self._clock.was_locked_out(now))
-            noted.is_loops_cpu = context.is_task and cursor.thread is not thread
+            noted.is_loops_cpu = noted.is_task and cursor.thread is not thread
             noted.stack = own_stack()
         elif cursor.thread is thread and cursor.cpu is not None:
             noted.cpu = time.thread_time_ns() - cursor.cpu
         return noted
 
     def _sample_thread(
-        self, thread: ThreadClock, cursor: Cursor, look: Look, runs_other_tasks: bool = False
-    ) -> tuple[Sample, Cursor]:
-        frame = look.frames.get(thread.ident)
+        self,
+        thread: ThreadClock,
+        cursor: SamplingCursor,
+        this_round: SamplingRound,
+        runs_other_tasks: bool = False,
+    ) -> tuple[Sample, SamplingCursor]:
+        frame = this_round.frames.get(thread.ident)
         c_call = frame and c_call_at(frame.f_code, frame.f_lasti)
-        stack = look.stack(thread.ident)
+        stack = this_round.stack(thread.ident)
         cpu = kernel.cpu_ns(thread.native_id)
         has_run = cpu is None or cpu != cursor.cpu or cursor.thread is not thread or stack != cursor.stack
         state = kernel.state_of(thread.native_id) if has_run else cursor.state
-        use = self._use(thread, cursor, look.now, cpu)
-        use.was_held, use.was_locked_out = look.was_held, look.was_locked_out
+        use = self._use(thread, cursor, this_round.now, cpu)
+        use.was_held, use.was_locked_out = this_round.was_held, this_round.was_locked_out
+        run_delay = cursor.run_delay if cursor.thread is thread else None
         if use.own:
-            use.wakes = _count_wakes(thread, cursor.until, look.now)
+            use.wakes = _count_wakes(thread, cursor.until, this_round.now)
+            before, run_delay = run_delay, kernel.run_delay_ns(thread.native_id)
+            if before is None and use.wakes is not None and use.wakes <= _FEW_WAKES and state in _RUNNABLE:
+                before = 0  # it has not slept, so the time that it lacks was spent in the run queue
+            if before is not None and run_delay is not None:
+                use.run_delay = run_delay - before
+                use.was_throttled = use.run_delay > use.own and this_round.was_throttled
         sample = ThreadSample(
             cpu=use,
             stack=stack,
             c_call=c_call,
             state=state,
-            is_queued=look.pools.keep_waiting(outwards(frame)),
+            is_queued=this_round.pools.keep_waiting(outwards(frame)),
             runs_other_tasks=runs_other_tasks,
         )
-        return sample, Cursor(look.now, cursor.was_current, thread, cpu, stack, state)
+        return sample, SamplingCursor(
+            this_round.now, cursor.was_current, thread, cpu, stack, state, run_delay=run_delay
+        )
+
+    def _sample_greenlet(
+        self, greenlet: Any, thread: ThreadClock, cursor: SamplingCursor, this_round: SamplingRound
+    ) -> tuple[Sample, SamplingCursor]:
+        if (frame := greenlet.gr_frame) is None:  # it is the one that runs
+            return self._sample_thread(thread, cursor, this_round, runs_other_tasks=True)
+        call = cursor.call if cursor.call[0] == id(frame) else (id(frame), this_round.now)
+        found = inspect_greenlet(frame, (this_round.now - call[1]) / 1e9)
+        if call is cursor.call and found.stack != cursor.stack:
+            call, found.ready_for = (id(frame), this_round.now), None
+        sample = self._sample_task(thread, None, found, cursor, this_round)
+        return sample, SamplingCursor(this_round.now, cursor.was_current, stack=found.stack, call=call)
 
     def _sample_task(
-        self, thread: ThreadClock, loop: object, found: Awaiting, cursor: Cursor, look: Look
+        self,
+        thread: ThreadClock,
+        loop: object,
+        found: Awaiting,
+        cursor: SamplingCursor,
+        this_round: SamplingRound,
     ) -> TaskSample:
         sample = TaskSample(
-            end=look.now,
+            end=this_round.now,
             stack=found.stack,
             cause=found.cause or Cause.FUTURE,
             ready_for=found.ready_for,
             waited_for=found.waited_for,
             is_scheduled=found.is_scheduled,
             is_same_wait=None if cursor.waiter is None else cursor.waiter() is found.waiter,
-            lateness=look.lateness,
+            lateness=this_round.lateness,
             loop_thread=thread.ident,
         )
         start = cursor.until
         if found.ready_for is not None:
-            sample.loop_stack = look.stack(thread.ident)
+            sample.loop_stack = this_round.stack(thread.ident)
             if found.ready_for != inf:
-                start = max(start, look.now - int(found.ready_for * 1e9))
-        if look.was_held and (found.ready_for is not None or not sample.is_same_wait):
+                start = max(start, this_round.now - int(found.ready_for * 1e9))
+        if this_round.was_held and (found.ready_for is not None or not sample.is_same_wait):
             cpu = kernel.cpu_ns(thread.native_id)
-            sample.held = self._held_use(thread, Cursor(start), look.now, cpu, look.was_locked_out)
+            sample.held = self._held_use(
+                thread, SamplingCursor(start), this_round.now, cpu, this_round.was_locked_out
+            )
         elif found.is_scheduled and (cpu := kernel.cpu_ns(thread.native_id)):
-            sample.loop_cpu = thread.cpu.used_since(cursor.until, look.now, cpu)
+            sample.loop_cpu = thread.cpu.used_since(cursor.until, this_round.now, cpu)
             ready = attribute(loop, "_ready")
             sample.loop_queue = len(ready) if type(ready) is deque else None
         return sample
 
-    def _use(self, thread: ThreadClock, cursor: Cursor, end: int, cpu: int | None) -> CpuUse:
+    def _use(self, thread: ThreadClock, cursor: SamplingCursor, end: int, cpu: int | None) -> CpuUse:
         start = cursor.until
         if cpu is None:
             own = None
@@ -210,7 +275,7 @@ class GapSampler:
         )
 
     def _held_use(
-        self, thread: ThreadClock, cursor: Cursor, end: int, cpu: int | None, was_locked_out: bool
+        self, thread: ThreadClock, cursor: SamplingCursor, end: int, cpu: int | None, was_locked_out: bool
     ) -> CpuUse:
         use = self._use(thread, cursor, end, cpu)
         use.was_held, use.was_locked_out = True, was_locked_out
@@ -226,10 +291,14 @@ class GapSampler:
         return clock
 
 
-def _is_alone(tracked: TrackedSpan, look: Look) -> bool:
+def _place_of(context: ExecutionContext) -> tuple[int, int, int]:
+    return context.ident, id(context.task), id(context.greenlet)
+
+
+def _is_alone(tracked: TrackedSpan, this_round: SamplingRound) -> bool:
     """A span need not be made current, but then nothing else may be going on where it began."""
     context = tracked.context
-    if not context.has_own_stack() or look.is_crowded(context):
+    if not context.has_own_stack() or this_round.is_crowded(context):
         return False
     current = context.current_span()
     return not current.is_valid or bool(current.trace_id == tracked.span.context.trace_id)

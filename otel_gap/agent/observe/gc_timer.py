@@ -5,7 +5,7 @@ A handler runs only between bytecodes, so a callback that is made of C callables
 """
 
 import gc
-from _thread import RLock, get_ident  # type: ignore[attr-defined,unused-ignore]
+from _thread import RLock  # type: ignore[attr-defined,unused-ignore]
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -14,6 +14,7 @@ from time import time_ns
 from typing import Any
 
 from otel_gap.agent.observe.gc_log import GcLog
+from otel_gap.agent.unpatched import get_ident
 
 _MAX_UNREAD = 16_384
 

@@ -11,6 +11,7 @@ from enum import Enum, auto
 from otel_gap.agent.guard import raise_if_interrupt
 
 HAS_THREAD_CLOCKS = sys.platform == "linux"
+CGROUP_FILES = ("/sys/fs/cgroup/cpu.stat", "/sys/fs/cgroup/cpu/cpu.stat")  # versions 2 and 1, in a container
 
 
 class ThreadState(Enum):
@@ -94,6 +95,21 @@ def wakes_of(native_id: int) -> int | None:
     return int(rest.split()[0]) if found else None
 
 
+def run_delay_ns(native_id: int) -> int | None:
+    """How long the thread has waited for a core, while it could have run."""
+    fields = _read(native_id, "schedstat").split()
+    return int(fields[1]) if len(fields) > 1 else None
+
+
+def throttled_periods() -> int | None:
+    """How often the container's CPU quota has stopped it; None without a quota's counters."""
+    for path in CGROUP_FILES:
+        _, found, rest = _read_file(path).partition(b"nr_throttled ")
+        if found:
+            return int(rest.split()[0])
+    return None
+
+
 def own_wakes() -> int | None:
     if sys.platform != "linux":
         return None
@@ -101,9 +117,13 @@ def own_wakes() -> int | None:
 
 
 def _read(native_id: int, name: str) -> bytes:
+    return _read_file(f"/proc/self/task/{native_id}/{name}")
+
+
+def _read_file(path: str) -> bytes:
     if _libc is None:
         return b""
-    file = _libc.open(f"/proc/self/task/{native_id}/{name}".encode(), os.O_RDONLY | os.O_CLOEXEC)
+    file = _libc.open(path.encode(), os.O_RDONLY | os.O_CLOEXEC)
     if file < 0:
         return b""
     buffer = ctypes.create_string_buffer(4096)

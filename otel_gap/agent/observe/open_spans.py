@@ -64,7 +64,7 @@ def _describe(tracked: TrackedSpan, now: int, monotonic: float) -> OpenSpan:
     return OpenSpan(
         name=span.name,
         context=span.context,
-        thread_id=context.ident if context.has_own_stack() else None,
+        thread_id=context.ident if context.has_own_stack() and context.greenlet is None else None,
         task=handle_of(context.task),
         is_current=current is not None,
         progressed_at=tracked.progress[1],

@@ -17,6 +17,8 @@ class CpuUse:
     own: int | None  # None where threads' clocks cannot be read
     others: int = 0
     wakes: int | None = None  # about how often the thread woke
+    run_delay: int | None = None  # that it waited for a core
+    was_throttled: bool = False  # by the container's CPU quota
     was_held: bool = False  # the watchdog could not run
     was_locked_out: bool = False  # and that was for want of the interpreter
     switch_interval: int = 5_000_000
@@ -47,7 +49,7 @@ class ThreadSample:
 
 @dataclass(slots=True, kw_only=True)
 class TaskSample:
-    """The span's work is a suspended asyncio task."""
+    """The span's work is a suspended asyncio task or greenlet."""
 
     end: int
     stack: Stack

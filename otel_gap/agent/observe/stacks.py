@@ -9,9 +9,10 @@ from types import CodeType, FrameType
 from opentelemetry.util.types import AttributeValue
 
 from otel_gap import conventions
+from otel_gap.agent.observe.bytecode import passes_on
 from otel_gap.agent.observe.gc_hold import collections_held
 from otel_gap.waits.model import Frame, Stack
-from otel_gap.waits.own_frame import own_frame
+from otel_gap.waits.modules import library_module
 
 MAX_DEPTH = 256
 _MAX_SHOWN = 48
@@ -48,6 +49,8 @@ def read_frame(frame: FrameType) -> Frame:
         return known[1]
     module = dict.get(frame.f_globals, "__name__")
     read = Frame(code.co_qualname, code.co_filename, frame.f_lineno, module if type(module) is str else None)
+    if library_module(read) is None and passes_on(code, key[1]):
+        read = read._replace(passes_on=True)
     if frame.f_lasti == key[1]:  # or its thread ran on meanwhile, and the line is another instruction's
         if len(_known) >= _MAX_KNOWN:
             _known.clear()
@@ -84,9 +87,8 @@ def line_attributes(frame: Frame | None) -> dict[str, AttributeValue]:
     }
 
 
-def stack_attributes(stack: Stack) -> dict[str, AttributeValue]:
+def stack_attributes(stack: Stack, own: Frame | None) -> dict[str, AttributeValue]:
     """The application's line and the stack. They hold no source text, since a line can hold a secret."""
-    own = own_frame(stack, main_package())
     if own is None:
         return {}
     shown = list(stack[:_MAX_SHOWN])

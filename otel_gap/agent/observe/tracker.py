@@ -2,27 +2,29 @@
 
 import asyncio
 import sys
-from _thread import get_ident
 from collections import deque
 from gc import get_referents
-from time import time_ns
+from time import thread_time_ns, time_ns
 from typing import Any, Protocol
 
 from opentelemetry.sdk.trace import SpanProcessor
 from opentelemetry.trace import SpanKind
 
-from otel_gap.agent.guard import report_failure, tolerating, warn_once
+from otel_gap.agent.guard import guarded, report_failure, tolerating, warn_once
 from otel_gap.agent.observe.clocks import OwnClock
+from otel_gap.agent.observe.coroutines import AwaitChain
 from otel_gap.agent.observe.execution_context import PROBE, ExecutionContext
-from otel_gap.conventions import CAUSE, MESSAGING_OPERATIONS, SCOPE, Cause
-from otel_gap.span_names import FETCHES
+from otel_gap.agent.observe.span_roles import HTTP_METHODS, may_only_listen, operation_of
+from otel_gap.agent.unpatched import get_ident
+from otel_gap.conventions import CAUSE, SCOPE, Cause
 
 MAX_OPEN = 20_000
 OPERATIONS_AT_ONCE = 256
 # Empty while no task runs anywhere, which spares threads the question. From Python 3.14 it is not kept.
 _running_tasks: object = asyncio.tasks._current_tasks if sys.version_info < (3, 14) else True  # type: ignore[attr-defined]
 _LEAF = False  # a zero that can be told from a count
-_HTTP_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
+_ALWAYS = -(1 << 62)
+_LISTENER = "listen_for_disconnect"  # Starlette and Django both call it so
 _SERVER, _CONSUMER, _PRODUCER = SpanKind.SERVER, SpanKind.CONSUMER, SpanKind.PRODUCER
 
 
@@ -36,6 +38,18 @@ class TrackedSpan:
     since: int  # its start, or its latest child's end
     parent: "TrackedSpan | None"  # that it covers
     running: int  # children; `_LEAF` while it can have no gap, as a plain child with none
+    notice_after: (
+        int  # the length from which the listener hears of a quiet stretch; its tracker's class has it
+    )
+    is_followed = False  # the watchdog has seen it as a leaf
+    chunk_at = 0  # `since`, if that is when it streamed a chunk, and it has had no child
+    pieces: Any = None  # what the listener keeps of its short stretches
+    clock: tuple[int, int, int] = (
+        0,
+        0,
+        0,
+    )  # with `pieces`: a stretch's `since`, a thread, and its CPU time then
+    listed_under = ""  # with `is_followed`: the name of its parent's span, or of its own
     had_early_child = False  # that ended without moving `since`
     child_context: ExecutionContext | None = None  # the latest other one in which a child of it started
     sampled: Any = None  # what the listener has learnt of its latest quiet stretch
@@ -44,7 +58,9 @@ class TrackedSpan:
 
     @property
     def had_child(self) -> bool:
-        return bool(self.running or self.had_early_child or self.since != self.span.start_time)
+        return bool(
+            self.running or self.had_early_child or self.since not in (self.span.start_time, self.chunk_at)
+        )
 
     def current_context(self, span_id: int) -> ExecutionContext | None:
         for context in (self.context, self.child_context):
@@ -62,7 +78,14 @@ class Listener(Protocol):
     def on_request(self) -> None:
         """At most once a tick for each thread."""
 
-    def on_gap(self, tracked: TrackedSpan, end: int) -> None: ...
+    def on_quiet_end(self, tracked: TrackedSpan, end: int, child: Any) -> None:
+        """A stretch with no running child has ended, perhaps because this `child` starts."""
+
+    def on_followed_end(self, tracked: TrackedSpan, end: int) -> None:
+        """A span that has `pieces` has ended."""
+
+    def on_server_end(self, span: Any) -> None:
+        """Only while `reads_queue_time`."""
 
     def on_operations(self) -> None:
         """Enough of them have ended to be worth recording."""
@@ -85,6 +108,8 @@ class Tracker(SpanProcessor):
 
     def __init__(self, min_gap: int, tick: int, listener: Listener, operations: Operations) -> None:
         self.open: dict[int, TrackedSpan] = {}  # by span id
+        self.reads_queue_time = False
+        self._new_span = type("TrackedSpan", (TrackedSpan,), {"__slots__": (), "notice_after": min_gap})
         self._min_gap = min_gap
         self._tick = tick
         self._listener = listener
@@ -101,6 +126,34 @@ class Tracker(SpanProcessor):
         if not len(self._operations) % OPERATIONS_AT_ONCE:
             self._listener.on_operations()
 
+    @guarded
+    def note_progress(self, span: Any) -> None:
+        """For a span that has streamed a chunk. That ends a quiet stretch, as a child would."""
+        tracked, now = self.open.get(span.get_span_context().span_id), time_ns()
+        if tracked is not None and not tracked.running:
+            if now - tracked.since >= self._min_gap:
+                self._listener.on_quiet_end(tracked, now, None)
+            tracked.chunk_at, tracked.since = 0 if tracked.had_child else now, now
+
+    def follow_pieces(self, tracked: TrackedSpan, pieces: object) -> None:
+        """From now on, the listener hears of its every quiet stretch. Only slow requests pay for that."""
+        tracked.pieces, tracked.notice_after = pieces, _ALWAYS
+
+    def follow_leaf(self, span_id: int, tracked: TrackedSpan) -> None:
+        """From now on, the listener hears of its end. One that only listens stops covering its parent."""
+        parent = tracked.parent
+        if parent is not None and may_only_listen(tracked.span):
+            has_company = parent.running > 1 or parent.since > tracked.since
+            frames = AwaitChain(tracked.context.task).frames
+            is_listening = has_company or any(frame.f_code.co_name == _LISTENER for frame in frames)
+            if is_listening and self.open.pop(span_id, None) is tracked:
+                tracked.parent = None
+                tracked.running = 1  # so that it is not sampled
+                parent.running -= 1
+            return
+        tracked.is_followed, tracked.listed_under = True, operation_of((parent or tracked).span)
+        tracked.running += 0  # no longer `_LEAF`
+
     def forget_dropped(self) -> None:
         """Spans that the application let go of without ending them. Weak references would cost more."""
         for key, tracked in self.open.copy().items():
@@ -115,7 +168,7 @@ class Tracker(SpanProcessor):
         try:
             if span._instrumentation_scope._name == SCOPE:
                 return
-            tracked = TrackedSpan()
+            tracked = self._new_span()
             tracked.span = span
             tracked.since = start = span._start_time
             # A span's context is a tuple, with the span id second.
@@ -129,12 +182,15 @@ class Tracker(SpanProcessor):
                 return
             tracked.running = 0 if kind is _SERVER or kind is _CONSUMER else _LEAF
             tracked.context = context = parent.context
-            if context.ident != get_ident() or (_running_tasks and not context.is_here(context.ident)):
+            if (context.sole_thread != get_ident() or _running_tasks) and not context.is_here():
                 tracked.context = parent.child_context = self._context_here()
             self.open[span._context[1]] = tracked
             parent.running += 1
-            if start - parent.since >= self._min_gap and parent.running == 1:
-                self._listener.on_gap(parent, start)
+            if start - parent.since >= parent.notice_after:
+                if parent.pieces is not None:
+                    tracked.running += 0  # no longer `_LEAF`, so that its end is heard of
+                if parent.running == 1:
+                    self._listener.on_quiet_end(parent, start, span)
         except RecursionError:  # the application is at its limit, where not even a log record fits
             pass
         except Exception:
@@ -156,15 +212,22 @@ class Tracker(SpanProcessor):
                 if tracked.running is _LEAF:
                     return
                 tracked.parent = None  # or a chain of spans, each started under the last, is never freed
-            if end - tracked.since >= self._min_gap and not tracked.running:
-                self._listener.on_gap(tracked, end)
+                if parent.pieces is not None:
+                    parent.clock = parent.since, get_ident(), thread_time_ns()
+            if end - tracked.since >= tracked.notice_after:
+                if not tracked.running:
+                    self._listener.on_quiet_end(tracked, end, None)
+                if tracked.pieces is not None:
+                    self._listener.on_followed_end(tracked, end)
             if span._parent is None or span._kind is _SERVER or span._kind is _CONSUMER:
                 name, operations = span._name, self._operations
                 operations.append(
-                    (operation_of(span) if name in _HTTP_METHODS else name, end - span._start_time)
+                    (operation_of(span) if name in HTTP_METHODS else name, end - span._start_time)
                 )
                 if not len(operations) % OPERATIONS_AT_ONCE:
                     self._listener.on_operations()
+                if self.reads_queue_time and span._kind is _SERVER:
+                    self._listener.on_server_end(span)
         except RecursionError:  # the application is at its limit, where not even a log record fits
             pass
         except Exception:
@@ -176,7 +239,9 @@ class Tracker(SpanProcessor):
         self._listener.on_shutdown()
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
-        return self._listener.flush(timeout_millis / 1000)
+        # The processors after this one need their time too, and the SDK may skip them after a failure.
+        self._listener.flush(timeout_millis / 2000)
+        return True
 
     def _context_here(self) -> ExecutionContext:
         # Python hands out only copies of the running context, but a token refers to the real one.
@@ -214,18 +279,3 @@ class Tracker(SpanProcessor):
             since, waited = tracked.kafka
             length = max(0, span.end_time - max(span.start_time, tracked.since))
             tracked.kafka = tracked.since, length + (waited if since == tracked.since else 0)
-
-
-def operation_of(span: Any) -> str:
-    """A span's name, with its route if the name is only an HTTP method."""
-    name: str = span._name
-    route = name in _HTTP_METHODS and span._attributes.get("http.route")
-    return f"{name} {route}" if route else name
-
-
-def has_whole_gap(span: Any) -> bool:
-    """Whether this span should have had children. Any other reports its own time."""
-    if span.kind is not _CONSUMER:
-        return span.kind is _SERVER
-    words = (span.name, *(span.attributes.get(key, "") for key in MESSAGING_OPERATIONS))
-    return not any(FETCHES.search(str(each)) for each in words)

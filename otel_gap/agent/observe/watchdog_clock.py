@@ -30,6 +30,8 @@ class WatchdogClock:
         self.process = Readings(128)  # of the process's CPU time, without the watchdog's own
         self.stops: deque[tuple[float, float]] = deque(maxlen=_MAX_STOPS)  # by `time.monotonic()`
         self._tick = tick
+        self._throttled: int | None = None
+        self._throttled_at = self._throttle_read_at = -1.0
         self._native_id: int | None = None
         self._sleep: _Sleep | None = None  # its latest; None without a watchdog
 
@@ -69,6 +71,14 @@ class WatchdogClock:
 
     def read_process(self) -> None:
         self.process.add(time.time_ns(), self.process_cpu())
+
+    def was_throttled(self) -> bool:
+        """Whether the container has used up its CPU quota within about a second. For the watchdog thread."""
+        count, now = kernel.throttled_periods(), time.monotonic()
+        if self._throttled is not None and count != self._throttled and now - self._throttle_read_at < 1:
+            self._throttled_at = now
+        self._throttled, self._throttle_read_at = count, now
+        return now - self._throttled_at < 1
 
     def process_cpu(self) -> int:
         own = self._native_id and kernel.cpu_ns(self._native_id)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from otel_gap.agent.stalls.findings import FoundStall
 from otel_gap.agent.stalls.reporter import StallReporter
-from otel_gap.agent.stalls.suspects import Suspect
+from otel_gap.agent.stalls.suspects import StallSuspect
 from otel_gap.threads.result import Stall
 
 Mark = tuple[str, float]  # a suspect's key and its last progress: it changes as soon as the suspect moves
@@ -27,7 +27,7 @@ class _Episode:
     pause: float = _FIRST_PAUSE
 
 
-def marks_of(suspects: Iterable[Suspect]) -> set[Mark]:
+def marks_of(suspects: Iterable[StallSuspect]) -> set[Mark]:
     return {(suspect.key, suspect.since) for suspect in suspects}
 
 

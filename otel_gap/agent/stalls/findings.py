@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from opentelemetry.trace import SpanContext
 
-from otel_gap.agent.stalls.suspects import Sign, Suspect
+from otel_gap.agent.stalls.suspects import Sign, StallSuspect
 from otel_gap.threads.diagnosis import describe, severity, starved_pool
 from otel_gap.threads.graph import BlockedGroup, find_groups, merge_alike
 from otel_gap.threads.model import Snapshot
@@ -19,13 +19,13 @@ from otel_gap.waits.python import in_loop_callback
 class FoundStall(NamedTuple):
     stall: Stall
     at: Frame | None
-    suspects: list[Suspect]
+    suspects: list[StallSuspect]
     contexts: list[SpanContext]  # of the stuck spans
 
 
 def find_stalls(
     snapshot: Snapshot,
-    suspects: Mapping[str, Suspect],
+    suspects: Mapping[str, StallSuspect],
     contexts: Mapping[str, list[SpanContext]],
     idle: Collection[str],
 ) -> list[FoundStall]:
@@ -44,7 +44,7 @@ def find_stalls(
     return sorted(findings, key=lambda finding: severity(finding.stall))
 
 
-def _drop_onlookers(snapshot: Snapshot, suspects: Mapping[str, Suspect]) -> None:
+def _drop_onlookers(snapshot: Snapshot, suspects: Mapping[str, StallSuspect]) -> None:
     """A main thread that joins its workers, or a main task that gathers them, is not held up by them."""
     owners = {thread.wait.owner for thread in snapshot.threads.values() if thread.wait}
     for thread in snapshot.threads.values():
@@ -55,7 +55,7 @@ def _drop_onlookers(snapshot: Snapshot, suspects: Mapping[str, Suspect]) -> None
 
 
 def _is_stall(
-    group: BlockedGroup, snapshot: Snapshot, suspects: Mapping[str, Suspect], idle: Collection[str]
+    group: BlockedGroup, snapshot: Snapshot, suspects: Mapping[str, StallSuspect], idle: Collection[str]
 ) -> bool:
     stuck = [thread for thread in group.members if thread.id in suspects and not thread.idle]
     if not stuck:

@@ -10,6 +10,7 @@ from opentelemetry.trace import SpanContext
 
 from otel_gap.agent.observe.consumers.progress import ConsumerState, Headers
 from otel_gap.agent.observe.open_spans import OpenSpan, TaskHandle, thread_key
+from otel_gap.agent.observe.span_roles import awaits_a_client
 
 
 class Sign(Enum):
@@ -19,16 +20,17 @@ class Sign(Enum):
 
 
 @dataclass(slots=True)
-class Suspect:
+class StallSuspect:
     ident: int  # of its thread
     since: float
     sign: Sign
     task: TaskHandle | None = None
     headers: list[Headers] = field(default_factory=list)
+    own_key: str | None = None  # for one that is no living thread or task
 
     @property
     def key(self) -> str:
-        return _key(self.ident, self.task)
+        return self.own_key or _key(self.ident, self.task)
 
 
 def _key(ident: int, task: TaskHandle | None) -> str:
@@ -44,13 +46,13 @@ def deadline_at(now: float, patience: float, stops: Iterable[tuple[float, float]
     return deadline
 
 
-class Suspects:
+class StallSuspects:
     """Sorts out the spans and consumers of one moment."""
 
     def __init__(self, deadline: float, exempt: tuple[str, ...]) -> None:
         self._deadline = deadline  # progress before this moment is too long ago
         self._exempt = exempt
-        self.overdue: dict[str, Suspect] = {}
+        self.overdue: dict[str, StallSuspect] = {}
         self.abandoned: set[int] = set()
         self.excused: set[int] = set()
 
@@ -61,7 +63,7 @@ class Suspects:
             if since is None or since > self._deadline:
                 consuming.add(_key(ident, task))
             elif operation and not self._is_exempt(operation):
-                self._add(Suspect(ident, since, Sign.OVERDUE, task)).headers.append(headers)
+                self._add(StallSuspect(ident, since, Sign.OVERDUE, task)).headers.append(headers)
             elif operation and task is None:
                 self.excused.add(ident)
         return consuming
@@ -70,7 +72,7 @@ class Suspects:
         for span in spans:
             if span.thread_id is None:
                 continue
-            if self._exempt and self._is_exempt(span.name):
+            if awaits_a_client(span.name) or (self._exempt and self._is_exempt(span.name)):
                 if span.task is None and span.is_current:
                     self.excused.add(span.thread_id)
             elif span.progressed_at > self._deadline:
@@ -78,9 +80,9 @@ class Suspects:
             elif not span.is_current:
                 self.abandoned.add(span.thread_id)
             elif _key(span.thread_id, span.task) not in consuming:
-                self._add(Suspect(span.thread_id, span.progressed_at, Sign.OVERDUE, span.task))
+                self._add(StallSuspect(span.thread_id, span.progressed_at, Sign.OVERDUE, span.task))
 
-    def _add(self, suspect: Suspect) -> Suspect:
+    def _add(self, suspect: StallSuspect) -> StallSuspect:
         return self.overdue.setdefault(suspect.key, suspect)
 
     def _is_exempt(self, name: str) -> bool:

@@ -10,14 +10,16 @@ from otel_gap.agent.observe.idle_threads import IdleThreads
 from otel_gap.agent.observe.loops import LoopPings
 from otel_gap.agent.observe.objects import LOCALS_ARE_SAFE
 from otel_gap.agent.observe.open_spans import OpenSpan, thread_key
+from otel_gap.agent.observe.stacks import main_package
 from otel_gap.agent.observe.survey.snapshot import may_be_stuck, take_snapshot
 from otel_gap.agent.observe.survey.span_handover import SpanHandoverFinder
 from otel_gap.agent.observe.watchdog_clock import WatchdogClock
 from otel_gap.agent.runtime import Runtime
+from otel_gap.agent.stalls.dead_consumers import dead_consumer_stall
 from otel_gap.agent.stalls.episodes import Episodes, Mark, marks_of
-from otel_gap.agent.stalls.findings import find_stalls
+from otel_gap.agent.stalls.findings import FoundStall, find_stalls
 from otel_gap.agent.stalls.reporter import StallReporter
-from otel_gap.agent.stalls.suspects import Sign, Suspect, Suspects, contexts_by_key, deadline_at
+from otel_gap.agent.stalls.suspects import Sign, StallSuspect, StallSuspects, contexts_by_key, deadline_at
 
 _SHARE = 0.02  # of a core, that repeated looks may take from the application
 _FIRST_SHARE = 0.2  # while a stall may be waiting for its first report
@@ -66,12 +68,14 @@ class StallWatch:
         idle = self._threads.idle_since(deadline)
         spans = self._handovers.follow(self._open_spans(), idle, deadline)
         suspects = self._suspects(spans, idle, now, deadline)
-        marks = marks_of(suspects.values())
+        deaths = (each for each in self._consumers.deaths.found() if each.since <= deadline)
+        dead = [dead_consumer_stall(each, main_package()) for each in deaths]
+        marks = marks_of(suspects.values()) | {mark for each in dead for mark in marks_of(each.suspects)}
         self._episodes.keep(marks, now)
         if marks and self._is_time_to_look(marks, now):
             started = time.thread_time()
             try:
-                self._look(suspects, spans, idle, now)
+                self._episodes.update([*dead, *self._look(suspects, spans, idle, now)], now)
             finally:
                 self._seen, self._looked_at, self._look_cost = marks, now, time.thread_time() - started
         if self._is_closed:  # meanwhile
@@ -86,8 +90,8 @@ class StallWatch:
 
     def _suspects(
         self, spans: list[OpenSpan], idle: Mapping[int, float], now: float, deadline: float
-    ) -> dict[str, Suspect]:
-        found = Suspects(deadline, self._exempt)
+    ) -> dict[str, StallSuspect]:
+        found = StallSuspects(deadline, self._exempt)
         consumers = list(self._consumers.states())
         found.add_spans(spans, found.add_consumers(consumers))
         # Asked early, a loop has had time to answer when its task falls due.
@@ -101,7 +105,9 @@ class StallWatch:
         }
         return self._idle_suspects(found, idle, now) | overdue
 
-    def _idle_suspects(self, found: Suspects, idle: Mapping[int, float], now: float) -> dict[str, Suspect]:
+    def _idle_suspects(
+        self, found: StallSuspects, idle: Mapping[int, float], now: float
+    ) -> dict[str, StallSuspect]:
         idle = {ident: since for ident, since in idle.items() if ident not in found.excused}
         self._harmless = {
             key: until for key, until in self._harmless.items() if idle.get(key[0]) == key[1] and until > now
@@ -114,15 +120,17 @@ class StallWatch:
         # A thread that does not run cannot change its stack, so one look is enough.
         self._harmless |= {(ident, idle[ident]): float("inf") for ident in unsettled - kept}
         return {
-            thread_key(ident): Suspect(
+            thread_key(ident): StallSuspect(
                 ident, idle[ident], Sign.ABANDONED if ident in found.abandoned else Sign.IDLE
             )
             for ident in kept
         }
 
     def _look(
-        self, suspects: dict[str, Suspect], spans: list[OpenSpan], idle: Mapping[int, float], now: float
-    ) -> None:
+        self, suspects: dict[str, StallSuspect], spans: list[OpenSpan], idle: Mapping[int, float], now: float
+    ) -> list[FoundStall]:
+        if not suspects:
+            return []
         tasks = {suspect.task: suspect.ident for suspect in suspects.values() if suspect.task}
         blocked = {task: ident for task, ident in tasks.items() if self._loops.is_blocked(task, now)}
         located = dict(suspects)
@@ -136,8 +144,8 @@ class StallWatch:
         # Where reading variables leaves a trace, a thread that is merely idle must first prove to be stuck.
         may_read_all = LOCALS_ARE_SAFE or any(each.sign is Sign.OVERDUE for each in suspects.values())
         findings = find(snapshot()) if may_read_all or find(snapshot(only_idle=idle)) else []
-        self._episodes.update(findings, now)
         stuck = {suspect.key for finding in findings for suspect in finding.suspects}
         for key, suspect in suspects.items():
             if suspect.sign is not Sign.OVERDUE and key not in stuck:
                 self._harmless[suspect.ident, suspect.since] = now + self._after
+        return findings

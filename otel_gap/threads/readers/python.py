@@ -26,8 +26,10 @@ class _Dump:
     threads: dict[str, Thread] = field(default_factory=dict)
     frames: dict[str, list[Frame]] = field(default_factory=dict)
 
-    def add(self, identity: str, name: str | None, *, running: bool = False) -> list[Frame]:
-        self.threads[identity] = Thread(identity, name or f"thread {identity}", (), running=running)
+    def add(self, identity: str, name: str | None, *, running: bool | None = None) -> list[Frame]:
+        self.threads[identity] = Thread(
+            identity, name or f"thread {identity}", (), running=bool(running), blocked_in_c=running is False
+        )
         return self.frames.setdefault(identity, [])
 
 
@@ -41,7 +43,7 @@ def read_py_spy(lines: Iterable[str], folder: Path) -> list[Snapshot]:
         elif "Thread " in line and (match := _SPY_THREAD.search(line)) and (match[2] or dumps[-1].process):
             if match[1] in dumps[-1].threads:
                 dumps.append(_Dump())
-            frames = dumps[-1].add(match[1], match[3], running=match[2] in ("active", "gil"))
+            frames = dumps[-1].add(match[1], match[3], running=match[2] != "idle" if match[2] else None)
         elif frames is not None and line.endswith(")") and (match := _SPY_FRAME.search(line)):
             frames += _python_frames(match[1], match[2], int(match[3]))
     return [_snapshot(dump, folder) for dump in dumps if any(dump.frames.values())]

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from aiokafka import AIOKafkaConsumer
@@ -85,3 +85,38 @@ def test_a_task_that_waits_for_records_in_a_span_or_has_ended_is_not_stalled(ser
     service.start("loop", lambda: asyncio.run(main()), span=None)
     assert ready.wait(60)
     service.assert_no_stall()
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_consumer_that_raised_is_a_stall_until_another_takes_its_place(serve, kafka, changes, driver):
+    service = serve(stall_after=1)
+
+    def handle():
+        raise LookupError("a value that must stay in the process")
+
+    def consume():
+        with suppress(*[LookupError] * (driver is Aiokafka)):  # its task has died, and its thread goes on
+            driver.consume(kafka.bootstrap, changes, 1, handle)
+
+    service.start("consumer", consume, span=None)
+    stall = service.stall(kind="blocked", root="consumer")
+    assert "it raised LookupError" in service.chain(stall)[0]["text"] and "a value" not in stall.to_json()
+    assert stall.attributes["code.function.name"].endswith(".handle")
+    driver.consume(kafka.bootstrap, changes, 1, lambda: True)
+    eventually(lambda: service.gauges() == (0, 0), "the stall to clear")
+
+
+def test_an_aiokafka_consumer_whose_fetch_task_has_ended_is_a_stall(serve, kafka, changes):
+    service = serve(stall_after=1)
+
+    async def main():
+        async with AIOKafkaConsumer(changes, bootstrap_servers=kafka.bootstrap) as consumer:
+            waiting = asyncio.create_task(consumer.getone())
+            await asyncio.sleep(2)
+            assert not service.stalls()
+            consumer._fetcher._fetch_task.cancel()
+            stall = await asyncio.to_thread(service.stall, kind="blocked")
+            waiting.cancel()
+        return stall
+
+    assert "fetch task has ended" in service.chain(asyncio.run(main()))[0]["text"]

@@ -74,6 +74,10 @@ def shares(sample, gc=()):
         (ThreadSample(cpu=use(own=None), c_call="get"), {"unknown": 100}),
         (ThreadSample(cpu=use(own=None), c_call="sleep"), {"sleep": 100}),
         (ThreadSample(cpu=use(own=60), state=State.SLEEPING, runs_other_tasks=True), {"sleep": 100}),
+        (ThreadSample(cpu=use(own=20, run_delay=80 * MS), state=State.RUNNING), {"cpu": 20, "starved": 80}),
+        (ThreadSample(cpu=use(own=95, run_delay=5 * MS, wakes=0), state=State.RUNNING), {"cpu": 100}),
+        (ThreadSample(cpu=use(own=5, others=95, run_delay=60 * MS)), {"cpu": 5, "gil": 95}),
+        (ThreadSample(cpu=use(), state=State.SLEEPING, stack=(POOL, APP)), {"sleep": 100}),  # its back-off
         (BlindSample(end=100 * MS), {"unknown": 100}),
     ],
 )

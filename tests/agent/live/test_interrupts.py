@@ -16,7 +16,7 @@ from tests.agent.interrupting import lost_interrupts
 @pytest.mark.parametrize("judged_at_once", [False, True])
 def test_a_time_limit_at_any_line_of_a_gap_reaches_the_job(stage, monkeypatch, judged_at_once):
     monkeypatch.setattr(WatchdogClock, "was_held", lambda *_: True)  # which makes the request do the most
-    monkeypatch.setattr(providers, "drops_late_children", lambda _: judged_at_once)
+    monkeypatch.setattr(providers, "drops_late_spans", lambda _: judged_at_once)
 
     def job():
         with stage.tracer.start_as_current_span(

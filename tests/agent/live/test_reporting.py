@@ -30,7 +30,8 @@ def test_a_stuck_exporter_of_gaps_holds_up_no_request_and_a_flush_only_for_a_whi
     stage.provider.add_span_processor(Stuck())
     for _ in range(500):
         past_request(stage)
-    assert not stage.provider.force_flush()
+    assert stage.provider.force_flush()  # or the SDK would skip the processors after ours
+    assert len(stage.exporter.get_finished_spans()) <= 501
     monkeypatch.undo()
     release.set()
     assert stage.provider.force_flush()
@@ -74,6 +75,23 @@ def test_every_gap_is_exported_before_the_process_ends(processor, ending):
     program = PROGRAM.format(processor=processor, ending=ending)
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
     assert (result.stdout.count("g"), result.stdout.count("r")) == (200, 200), result.stderr
+
+
+def test_gaps_that_wait_for_a_slow_exporter_leave_time_for_the_hosts_own_spans_and_metrics(serve):  # noqa: F811
+    service, release = serve(stall_after=600), threading.Event()
+
+    class Slow(SpanProcessor):
+        def on_end(self, span):
+            release.wait(0.2 if span.name.startswith("gap") else 0)
+
+    service.provider.add_span_processor(Slow())
+    service.meters.get_meter("app").create_counter("orders").add(1)
+    for _ in range(100):
+        past_request(service)
+    service.provider.force_flush(2000)
+    assert sum(span.name == "request" for span in service.exporter.get_finished_spans()) == 100
+    assert [point.value for point in service.points("orders")] == [1]
+    release.set()
 
 
 def test_measurements_say_their_route_namespace_and_environment(monkeypatch, serve):  # noqa: F811

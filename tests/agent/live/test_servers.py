@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
+import otel_gap
 from tests.servers import free_port, listening, running
 from tests.support import ROOT, eventually
 
@@ -33,7 +34,9 @@ def served(tmp_path, server):
     def gaps():
         spans = spans_in(export)
         names = {span["spanId"]: span["name"] for span in spans}
-        found = [span for span in spans if span["name"].startswith("gap ")]
+        found = [
+            span for span in spans if span["name"].startswith("gap ") and "otel_gap.position" not in span
+        ]
         found.sort(key=lambda span: int(span["endTimeUnixNano"]) - int(span["startTimeUnixNano"]))
         by_request = {names.get(span["parentSpanId"]): span for span in found}
         return by_request if set(by_request) == {"GET /first", "GET /second"} else None
@@ -57,6 +60,7 @@ def served(tmp_path, server):
         "gunicorn -b 127.0.0.1:{port} --workers 2 {app}:wsgi",
         "gunicorn -b 127.0.0.1:{port} --threads 4 {app}:wsgi",
         "gunicorn -b 127.0.0.1:{port} --workers 2 --preload {app}:wsgi",
+        "gunicorn -b 127.0.0.1:{port} -k gevent {app}:wsgi",
         "uvicorn --host 127.0.0.1 --port {port} --loop asyncio {app}:asgi",
         "uvicorn --host 127.0.0.1 --port {port} --loop uvloop --workers 2 {app}:asgi",
     ],
@@ -70,8 +74,8 @@ def test_each_request_gets_its_own_line_and_run_prints_them(tmp_path, server):
         assert "otel-gap failed" not in log
 
 
-def test_under_gevent_gaps_are_timed_but_blame_no_stack(tmp_path):
-    with served(tmp_path, "gunicorn -b 127.0.0.1:{port} -k gevent {app}:wsgi") as (gaps, log):
-        for gap in gaps.values():
-            assert gap["name"] == "gap unknown" and "code.stacktrace" not in gap
-        assert log.count("under gevent") == 1 and "otel-gap failed" not in log
+def test_a_request_that_waits_for_one_of_gunicorns_threads_is_queued(tmp_path):
+    with served(tmp_path, "gunicorn -b 127.0.0.1:{port} -k gthread --threads 1 {app}:wsgi"):
+        gaps = otel_gap.analyze(tmp_path / "traces.jsonl").gaps
+    (queued,) = gaps[gaps["position"] == "queued"].to_dict("records")
+    assert queued["cause"] == "server-queue" and queued["duration_ms"] > 300

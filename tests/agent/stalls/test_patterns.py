@@ -1,10 +1,12 @@
 """The stalls that the live watch knows by their shape."""
 
 import asyncio
+import os
 import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from multiprocessing.pool import ThreadPool
 
 import anyio
@@ -234,3 +236,20 @@ def test_a_task_is_followed_through_gather_into_a_pools_thread(serve):
 
     run_tasks(service, request=fetch)
     assert service.chain(service.stall(root="asyncio_0"))[0]["thread"] == "request"
+
+
+@pytest.mark.parametrize(
+    ("in_c", "words"), [("read", "waits for a socket or file"), ("lock", "waits inside C code")]
+)
+def test_a_thread_that_waits_in_c_is_not_at_work(serve, in_c, words):
+    service, (reading, writing), lock = serve(), os.pipe(), threading.Lock()
+    lock.acquire()
+    wait = partial(os.read, reading, 1) if in_c == "read" else lock.acquire
+    service.start("driver", lambda: wait())
+    try:
+        assert words in service.chain(service.stall(root="driver"))[0]["text"]
+    finally:
+        lock.release()
+        os.close(writing)
+        service.finish()
+        os.close(reading)

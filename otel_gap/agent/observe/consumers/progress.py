@@ -7,6 +7,7 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from otel_gap.agent.guard import guarded
+from otel_gap.agent.observe.consumers.deaths import ConsumerDeaths
 from otel_gap.agent.observe.idle_threads import known_threads
 from otel_gap.agent.observe.open_spans import TaskHandle, handle_of
 
@@ -38,6 +39,7 @@ class ConsumerProgress:
     """Takes no lock: each step is one operation on a dictionary."""
 
     def __init__(self, record_operation: Callable[[str, float], None]) -> None:
+        self.deaths = ConsumerDeaths()
         self._record_operation = record_operation
         self._entries: dict[int, _Entry] = {}
 
@@ -46,6 +48,7 @@ class ConsumerProgress:
         """It has come back for records."""
         self._finish(consumer)
         self._begin(consumer, task, None)
+        self.deaths.note_asking(consumer, threading.current_thread() if task is None else task)
 
     @guarded
     def took(self, consumer: object, record: Any, task: object = None) -> None:

@@ -18,7 +18,7 @@ _BUILTINS = {"hash": hash, "len": len}  # which pick one of several locks
 _DECORATED = [each(iter).__code__ for each in (contextmanager, asynccontextmanager)]  # type: ignore[arg-type]
 
 
-class Holding(NamedTuple):
+class HeldByGenerator(NamedTuple):
     """What a `@contextmanager` function holds while it is suspended, and so on no stack."""
 
     entered: list[Any]
@@ -88,7 +88,7 @@ def _call(function: Any, arguments: list[Any], depth: int) -> Any:
         return _evaluate(sites.returns[0] or (), scope) if len(sites.returns) == 1 else None
     if len(sites.yields) != 1:  # or it is not known which one it is at
         return None
-    return Holding(
+    return HeldByGenerator(
         [_evaluate(each, scope) for each in sites.entered(sites.yields[0])],
         [_evaluate(each, scope) for each in sites.acquired(sites.yields[0])],
     )

@@ -16,7 +16,7 @@ from typing import Any
 from otel_gap.agent.observe.bytecode import may_have_sites, sites_of, spell
 from otel_gap.agent.observe.objects import attribute, attributes, is_a, local
 from otel_gap.agent.observe.open_spans import thread_key
-from otel_gap.agent.observe.survey.expressions import Holding, evaluate
+from otel_gap.agent.observe.survey.expressions import HeldByGenerator, evaluate
 from otel_gap.agent.observe.survey.live_thread import LiveThread
 from otel_gap.waits.model import On, Wait
 from otel_gap.waits.modules import standard_module
@@ -149,7 +149,7 @@ def _claims(live: LiveThread) -> Iterator[tuple[Any, bool]]:
 
 
 def _within(manager: object) -> Iterator[tuple[Any, bool]]:
-    if type(manager) is not Holding:
+    if type(manager) is not HeldByGenerator:
         yield manager, True
         return
     for each in manager.entered:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from types import FrameType
 
 from otel_gap.agent import THREAD_PREFIX
+from otel_gap.agent.observe import kernel
 from otel_gap.agent.observe.idle_threads import known_thread
 from otel_gap.agent.observe.objects import attribute
 from otel_gap.agent.observe.open_spans import TaskHandle, thread_key
@@ -14,9 +15,10 @@ from otel_gap.agent.observe.survey.live_thread import LiveThread, read_thread
 from otel_gap.agent.observe.survey.locks import TAKING, is_entering_context, is_in_a_block, link_locks
 from otel_gap.agent.observe.survey.task_waits import link_task, read_task
 from otel_gap.agent.observe.survey.thread_pools import ThreadPools
+from otel_gap.conventions import Cause
 from otel_gap.threads.model import Snapshot
 from otel_gap.waits.model import NOT_FOR_WORK, On, Wait
-from otel_gap.waits.python import in_kafka_callback, in_loop_callback, thread_wait, worker_depth
+from otel_gap.waits.python import in_kafka_callback, in_loop_callback, library_wait, thread_wait, worker_depth
 
 
 def take_snapshot(
@@ -48,6 +50,8 @@ def take_snapshot(
         for live in waiting:
             link_task(live, pools)
         link_locks(everyone)
+        for live in threads.values():
+            _ask_the_kernel(live)
         for handle, ident in (blocked or {}).items():
             if not handle.is_running and (task := handle.task()) is not None:
                 stopped = snapshot.threads[handle.key] = read_task(task).thread
@@ -106,6 +110,18 @@ def _read_threads(frames: Mapping[int, FrameType]) -> dict[int, LiveThread]:
         if found := thread_wait(live.thread.stack, site and site.method):
             live.thread.wait, live.parked_in = found.wait, live.frames[found.depth]
     return threads
+
+
+def _ask_the_kernel(live: LiveThread) -> None:
+    """A thread whose stack shows no wait may be in one inside C code, as a database driver's is."""
+    thread, native_id = live.thread, attribute(live.subject, "_native_id")
+    if thread.wait or thread.running or thread.idle or type(native_id) is not int:
+        return
+    state = kernel.state_of(native_id)
+    thread.blocked_in_c = state is not None and state.is_blocked
+    if state is kernel.ThreadState.IO:
+        found = library_wait(thread.stack, Cause.IO)
+        thread.wait = found.wait if found else Wait(On.IO, "a socket or file, inside C code")
 
 
 def _unlink_the_moving(threads: Mapping[int, LiveThread], tasks: list[LiveThread]) -> None:
