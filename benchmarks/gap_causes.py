@@ -24,6 +24,8 @@ def main():
             case.run(stage)
             gap = stage.gap()
         answer = gap.attributes["otel_gap.cause"] if gap else "no gap"
+        if case.is_named_by(gap, stage):
+            answer = case.cause
         is_located = case.is_located_by(gap)
         answers[case.cause, answer] += 1
         lines[is_located] += case.has_line

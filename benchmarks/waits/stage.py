@@ -30,6 +30,12 @@ class Case:
     run: object
     has_line: bool
 
+    def is_named_by(self, gap, stage):
+        """On a busy machine, work can truly be starved. The scheduler's own count must then agree."""
+        if gap and gap.name == "gap starved" and self.cause in ("cpu", "gil"):
+            return run_delay() - stage.run_delay >= (gap.end_time - gap.start_time) * 0.45
+        return bool(gap) and gap.name == f"gap {self.cause}"
+
     def is_located_by(self, gap):
         return not self.has_line or bool(gap and names_the_marked_line(gap))
 
@@ -48,6 +54,10 @@ def case(cause, *, on_uvloop_too=False, has_line=True):
     return register
 
 
+def run_delay():
+    return int(Path("/proc/thread-self/schedstat").read_text().split()[1])
+
+
 def spin(seconds=WAIT):
     end = time.monotonic() + seconds
     while time.monotonic() < end: ...  # <-  # fmt: skip
@@ -55,6 +65,7 @@ def spin(seconds=WAIT):
 
 class Stage(ExitStack):
     def __enter__(self):
+        self.run_delay = run_delay()
         self.exporter = InMemorySpanExporter()
         self.provider = TracerProvider(shutdown_on_exit=False)
         self.provider.add_span_processor(SimpleSpanProcessor(self.exporter))

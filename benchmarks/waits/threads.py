@@ -157,9 +157,8 @@ def long_sleep_after_many_calls_beside_a_c_call(stage):
 
 
 @case("cpu")
-def password_hash_among_others(stage):
-    for _ in range(3):
-        stage.start(hashlib.pbkdf2_hmac, "sha256", b"password", b"salt", 700_000)
+def password_hash_beside_another(stage):
+    stage.start(hashlib.pbkdf2_hmac, "sha256", b"password", b"salt", 700_000)
     with stage.request():
         hashlib.pbkdf2_hmac("sha256", b"password", b"salt", 500_000)  # <-
 

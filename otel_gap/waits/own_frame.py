@@ -1,6 +1,7 @@
 """Finds the frame of a stack that its user would change."""
 
 import re
+from functools import lru_cache
 
 from otel_gap.waits.jvm import JVM_RUNTIME
 from otel_gap.waits.model import Frame, Stack
@@ -40,7 +41,12 @@ def _within_request(stack: Stack, package: str) -> Stack:
 
 
 def _dispatches(frame: Frame) -> bool:
-    return is_within(library_module(frame), *DISPATCHERS) or frame.function == "Flask.dispatch_request"
+    return _is_dispatcher(library_module(frame), frame.function.rpartition(".")[2])
+
+
+@lru_cache(maxsize=4096)
+def _is_dispatcher(module: str | None, function: str) -> bool:
+    return any(name in ("", function) and is_within(module, package) for package, name in DISPATCHERS)
 
 
 def _is_application(frame: Frame, package: str) -> bool:

@@ -114,9 +114,21 @@ ACTIVITIES = {
 }
 
 # Where a server or framework hands a request on. What lies further out is not to blame for what lies within.
+# A row names its function where the module also serves a view's calls, such as reading the request's body.
 DISPATCHERS = (
-    *("gunicorn.workers", "uvicorn.protocols", "werkzeug.serving", "waitress.task", "wsgiref.handlers"),
-    *("django.core.handlers", "starlette.routing", "fastapi.routing", "celery.app.trace", "asyncio.events"),
+    ("gunicorn.workers", ""),
+    ("uvicorn.protocols", "run_asgi"),
+    ("werkzeug.serving", "execute"),
+    ("waitress.task", "execute"),
+    ("wsgiref.handlers", "run"),
+    ("django.core.handlers.base", ""),
+    ("django.core.handlers.exception", ""),
+    ("flask.app", "dispatch_request"),
+    ("starlette.routing", "app"),
+    ("fastapi.routing", "app"),
+    ("fastapi.routing", "run_endpoint_function"),
+    ("celery.app.trace", ""),
+    ("asyncio.events", ""),
 )
 
 # Where a thread blocks in the standard library. Some dumps give no class, so these have none.

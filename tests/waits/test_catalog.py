@@ -46,6 +46,19 @@ def test_a_library_is_known_wherever_it_is_installed(file, module, is_library):
     assert own_frame((PARKED, frame, APP)) == (APP if is_library else frame)
 
 
+@pytest.mark.parametrize(
+    ("module", "function"),
+    [
+        ("django.core.handlers.wsgi", "LimitedStream.read"),
+        ("werkzeug.serving", "DechunkedInput.readinto"),
+        ("starlette.routing", "Router.url_path_for"),
+    ],
+)
+def test_a_view_that_calls_its_server_keeps_its_line(module, function):
+    server = installed("django.core.handlers.base", "BaseHandler._get_response")
+    assert own_frame((READING, installed(module, function), APP, server, LAUNCHER)) == APP
+
+
 def test_a_pool_that_opens_a_connection_or_calls_the_application_back_is_not_empty():
     pool = installed("redis.connection", "get_connection")
     assert thread_wait((READING, pool, APP)).wait == SOCKET

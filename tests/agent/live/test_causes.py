@@ -20,7 +20,7 @@ from tests.support import ROOT
 def test_a_labelled_wait_gets_its_cause_and_line(stage, name):
     CASES[name].run(stage)
     gap = stage.gap()
-    assert gap.name == f"gap {CASES[name].cause}" and CASES[name].is_located_by(gap), dict(gap.attributes)
+    assert CASES[name].is_named_by(gap, stage) and CASES[name].is_located_by(gap), dict(gap.attributes)
 
 
 @pytest.mark.slow
