@@ -45,6 +45,18 @@ class Basis(StrEnum):
     NONE = "none"
 
 
+class Unseen(StrEnum):
+    """Why a flight recording of its process leaves a gap `unknown`."""
+
+    OUTSIDE = "outside-recording"
+    NO_THREAD = "no-thread-id"
+    MOVED = "moved-thread"
+    VIRTUAL_THREAD = "virtual-thread"
+    NOT_RECORDED = "events-off"
+    MIXED = "several-causes"
+    SHORT_WAITS = "under-threshold"
+
+
 class Phase(StrEnum):
     """Where a Kafka record is, in the order that it passes through them."""
 

@@ -62,4 +62,5 @@ class Chunk:
     has_pauses: bool  # they were being recorded, so that none means none
     has_waits: bool  # no kind of wait was turned off
     sample_period: int
+    loses_samples: bool  # before JDK 25, the sampler gives up on many stacks
     platform_threads: frozenset[int] | None  # None if this JVM has no other kind

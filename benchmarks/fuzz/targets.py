@@ -6,12 +6,16 @@ import json
 import tarfile
 import zipfile
 from collections.abc import Callable, Sequence
+from itertools import pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.fuzz.mutations import BINARY, JSON, PROTOBUF, TEXT, change_json
+from benchmarks.fuzz.mutations import BINARY, JSON, PROTOBUF, TEXT, change_json, overwrite_bytes
+from otel_gap.sources.recordings.chunks import event_starts
+from tests.recordings import jvm
 from tests.sources import exports as x
 from tests.sources import test_formats, test_logs, test_vendors
 from tests.sources import test_saved_tables as saved
@@ -23,6 +27,7 @@ _VENDORS_ROWS = (saved.honeycomb_row, saved.signoz_row)
 class Target(NamedTuple):
     seeds: Callable[[], list[bytes]]
     mutations: Sequence[Callable]
+    beside: Sequence[Path] = ()  # the traces that a recording needs
 
 
 def _forms(*starts):
@@ -136,6 +141,22 @@ def _change_tar_header(random, data):
     return data[:start] + header + data[start + 512 :]
 
 
+def _change_event(random, data):
+    """Overwrites bytes in one of a recording's events. Most of the file is metadata, so chance would not."""
+    starts = event_starts(data)[0].tolist()
+    if len(starts) < 2:
+        return data
+    place = random.randrange(len(starts) - 1)
+    if random.random() < 0.5:  # the constants are in a few long events
+        place = random.choices(range(len(starts) - 1), [min(b - a, 5000) for a, b in pairwise(starts)])[0]
+    start, end = starts[place] + 1, starts[place + 1]
+    return data[:start] + overwrite_bytes(random, data[start:end]) + data[end:]
+
+
+def _change_chunk_header(random, data):
+    return overwrite_bytes(random, data[:68]) + data[68:] + random.choice((b"", data))
+
+
 TARGETS = {
     "otlp-json": Target(_forms("otlp", "lines among", "snake case", "tempo"), JSON),
     "otlp-proto": Target(_forms("protobuf"), PROTOBUF),
@@ -164,4 +185,9 @@ TARGETS = {
     "sentry": Target(_forms("sentry"), JSON),
     "grafana": Target(_forms("grafana"), JSON),
     "jaeger-elasticsearch": Target(_forms("jaeger in"), JSON),
+    "flight-recording": Target(
+        lambda: list(map(jvm.stored_bytes, jvm.RELEASES)),
+        (*BINARY, _change_chunk_header, *[_change_event] * 12),
+        beside=[jvm.stored(release)[0] for release in jvm.RELEASES],
+    ),
 }

@@ -2,6 +2,8 @@
 
 import random
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import otel_gap
@@ -14,15 +16,23 @@ _ANALYZE_EVERY = 25  # what a parser lets through must not break the analysis, w
 _MAX_KEPT_INPUTS, _MAX_KEPT_BYTES = 300, 30_000
 
 
-def outcome(path: Path) -> tuple[int, str]:
-    """The number of spans, and the messages. Any exception from here is a fault."""
-    log, spans = ReadLog(), 0
+def outcome(path: Path, beside: Sequence[Path] = ()) -> tuple[int, str]:
+    """The number of spans, and the messages. Any exception from here is a fault.
+
+    A recording is read `beside` its traces, and gives the number of its events instead.
+    """
+    log, spans = ReadLog(recordings=[] if beside else None), 0
     try:
-        for batch in read([path], ReadOptions(), log):
+        for batch in read([path, *beside[:1]], ReadOptions(), log):
             batch.validate(full=True)
             spans += len(batch)
     except InputError as error:
         return 0, str(error)
+    if beside:
+        spans = sum(len(chunk.events) for chunk in log.recordings)
+        for chunk in log.recordings:
+            for decode_stack in chunk.stacks:
+                decode_stack()
     return spans, " ".join(log.warnings)
 
 
@@ -33,7 +43,7 @@ class Trials:
         self.path = path
         self.count = self.with_spans = 0
         self._random = random.Random(f"{name} {seed}")
-        self._mutations = TARGETS[name].mutations
+        self._mutations, self._beside = TARGETS[name].mutations, TARGETS[name].beside
         self._seeds, self._kept = TARGETS[name].seeds(), []
         self._messages = set()
 
@@ -43,10 +53,11 @@ class Trials:
             data = mutate(self._random, data)
         self.path.write_bytes(data)
         self.count += 1
-        spans, message = outcome(self.path)
+        spans, message = outcome(self.path, self._beside)
         self.with_spans += spans > 0
         if spans and self.count % _ANALYZE_EVERY == 0:
-            otel_gap.analyze(self.path)
+            with suppress(*[InputError] * bool(self._beside)):  # a recording may now fit several processes
+                otel_gap.analyze([self.path, *self._beside])
         message = re.sub(r"\d+|'.*?'", "", message)
         if spans and message not in self._messages and len(data) < _MAX_KEPT_BYTES:
             self._messages.add(message)

@@ -103,10 +103,6 @@ _BY_LANGUAGE = {
             "Callback. If it must wait, check the broker's produce latency, acks and linger.ms. If send() "
             "itself blocks, it is waiting for the topic's metadata or for buffer.memory."
         ),
-        Cause.UNKNOWN: (
-            "Take a thread dump during a slow call (jcmd PID Thread.print) and read the request's stack, or "
-            "put @WithSpan on the methods that run here. -Xlog:gc shows whether a collection was to blame."
-        ),
     },
     "nodejs": _ANY_OTHER
     | {
@@ -134,6 +130,12 @@ _BY_DETAIL: dict[str | None, str] = {
     Detail.TEMPLATE: "A template was slow to render: cache its parts, and move loops and queries out of it.",
     Detail.SERIALIZATION: "Encoding or decoding was slow: send less, or use a faster library.",
     Detail.LOGGING: "Logging was slow: log less here, or hand the records to a queue.",
+}
+
+# By detail or phase, where Java has other words.
+_IN_JAVA: dict[str | None, str] = {
+    Detail.IMPORT: "Classes were loaded during the request: warm this path up at start-up.",
+    Phase.BUFFER: "The producer's buffer was full: raise buffer.memory, or send more slowly.",
 }
 
 # Where the usual step is to turn on live gaps, and they were on.
@@ -170,6 +172,8 @@ def advise(
     """`language` is the SDK's, as `telemetry.sdk.language` spells it."""
     if watched and cause in _IF_WATCHED:
         return _IF_WATCHED[cause]
+    if language == "java" and (step := _IN_JAVA.get(detail or phase)):
+        return step
     if detail in _BY_DETAIL:
         return _BY_DETAIL[detail]
     step = (_BY_LANGUAGE.get(language, _ANY_OTHER) if language else {}).get(cause, _BY_CAUSE[cause])

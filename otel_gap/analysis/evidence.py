@@ -1,4 +1,4 @@
-"""The evidence table: what was seen to fill a span's time. Its rows come from the agent's spans."""
+"""The evidence table: what was seen to fill a span's time. Its rows come from the agent and recordings."""
 
 from dataclasses import dataclass
 
@@ -49,7 +49,9 @@ SCHEMA = pa.schema(
         ("code_line", pa.int64()),
         ("code_function", pa.string()),
         ("stacktrace", LABEL),
-        ("profile", pa.string()),  # JSON: milliseconds of CPU by function
+        ("profile", LABEL),  # JSON: milliseconds of CPU by function
+        ("waits_for", LABEL),  # only a recording gives this and the next
+        ("holder", LABEL),
     ]
 )
 _TEXT_ATTRIBUTES = {
@@ -88,6 +90,7 @@ def agent_evidence(forest: Forest) -> pa.Table:
         "basis": basis.only(basis.is_in(*BASES)).otherwise(usual_basis).to_arrow(),
         "watched": forest.named(conventions.GAP_SPAN, among=has_cause)[rows],
         "code_line": nullable(np.floor(numbers(detail(details, conventions.CODE_LINE)))),
+        **dict.fromkeys(("waits_for", "holder"), pa.nulls(len(rows), LABEL)),
         **{name: detail(details, key) for name, key in _TEXT_ATTRIBUTES.items()},
         **{name: nullable(numbers(detail(details, key))) for name, key in _NUMBER_ATTRIBUTES.items()},
     }

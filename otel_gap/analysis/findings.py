@@ -13,6 +13,8 @@ from otel_gap.analysis.advice import BY_DESIGN, N_PLUS_ONE, advise
 from otel_gap.analysis.arrays import NS_PER_MS, Floats, Ints, members
 from otel_gap.analysis.columns import Labels, to_numpy
 from otel_gap.analysis.evidence import PHASE_COLUMNS
+from otel_gap.analysis.instrumentations import JVM_LANGUAGES
+from otel_gap.analysis.recorded.advice import NO_APPLICATION_FRAME, advise_recording
 from otel_gap.conventions import Basis, Cause
 
 _EXAMPLES = 3
@@ -23,7 +25,7 @@ _TEXTS = {
     "span": "operation",
     **{name: f"{name}_operation" for name in ("after", "before", "within")},
     **{name: name for name in ("service", "namespace", "environment", "peer", "position", "cause", "detail")},
-    **{name: name for name in ("repeated", "by_design")},
+    **{name: name for name in ("repeated", "by_design", "waits_for", "holder")},
 }
 _NUMBERS = ("pieces", "repeats", "n_plus_one", "reported_ms", "true_ms")
 _CODE = {"file": "code_file", "line": "code_line", "function": "code_function", "stacktrace": "stacktrace"}
@@ -105,6 +107,10 @@ class Finding:
     n_plus_one: bool | None = None
     by_design: str | None = None  # `stream` or `countdown`
     profile: dict[str, float] | None = None  # for `cpu`: milliseconds by function, summed over the gaps
+    waits_for: str | None = None  # this and the rest come from a flight recording
+    holder: str | None = None  # the thread that had the monitor last, in the longest gap
+    recorded: int = 0  # the gaps that it covers
+    unseen: str | None = None  # why it leaves them `unknown`, for most of their time
 
 
 def group_findings(gaps: pa.Table) -> tuple[list[str], list[Finding], list[Ints]]:
@@ -125,6 +131,9 @@ def group_findings(gaps: pa.Table) -> tuple[list[str], list[Finding], list[Ints]
     paused, duration_ns = to_numpy(gaps["process_pause"].cast(pa.int8()), -1), to_numpy(gaps["duration_ns"])
     trace_ids, watched = to_numpy(gaps["trace_id"]), to_numpy(gaps["watched"], False)
 
+    recorded, unseen = to_numpy(gaps["recorded"], False), Labels.of(gaps["unseen"])
+    pids = longest["pid"].to_pylist()
+
     findings = []
     for number, rows in enumerate(rows_of):
         durations = values["duration_ms"][rows]
@@ -134,6 +143,9 @@ def group_findings(gaps: pa.Table) -> tuple[list[str], list[Finding], list[Ints]
             name: ms for name, each in measured_phases.items() if (ms := _total(each[rows])) is not None
         }
         p50, p99 = percentiles(durations[::-1])
+        gc_ms, has_reason = _total(values["gc_ms"][rows]), unseen.codes[rows] >= 0
+        if not gc_ms and recorded[rows].any() and np.isnan(values["gc_ms"][rows]).any():
+            gc_ms = None  # a recording rules GC out only for the gaps that it covers
         finding = Finding(
             **fields,
             basis=_heaviest(basis, rows, durations),
@@ -146,7 +158,9 @@ def group_findings(gaps: pa.Table) -> tuple[list[str], list[Finding], list[Ints]
             critical_ms=float(values["critical_ms"][rows].sum()),
             phase=max(phases_ms, key=phases_ms.__getitem__) if phases_ms else phase_of[rows[0]],
             phases_ms=phases_ms or None,
-            gc_ms=_total(values["gc_ms"][rows]),
+            gc_ms=gc_ms,
+            recorded=int(recorded[rows].sum()),
+            unseen=_heaviest(unseen, rows[has_reason], durations[has_reason]) if has_reason.any() else None,
             code=Code(**{name: each[number] for name, each in code.items()})
             if code["file"][number]
             else None,
@@ -157,7 +171,7 @@ def group_findings(gaps: pa.Table) -> tuple[list[str], list[Finding], list[Ints]
             advice="",
             profile=_profile(gaps["profile"], rows),
         )
-        finding.advice = _advice(finding, watched=bool(watched[rows[0]]))
+        finding.advice = _advice(finding, watched=bool(watched[rows[0]]), pid=pids[number])
         findings.append(finding)
     return site.values, findings, rows_of
 
@@ -171,16 +185,22 @@ def _profile(column: pa.ChunkedArray, rows: Ints) -> dict[str, float] | None:
     return dict(sorted(totals.items(), key=lambda each: -each[1])[:_MAX_PROFILED]) or None
 
 
-def _advice(finding: Finding, *, watched: bool) -> str:
+def _advice(finding: Finding, *, watched: bool, pid: int | None) -> str:
     if finding.by_design:
         return BY_DESIGN[finding.by_design]
     steps = [N_PLUS_ONE] if finding.n_plus_one else []
     # Only the Python agent measures and samples a span that names no language.
     seen = watched or finding.basis in (Basis.MEASURED, Basis.SAMPLED)
     language = finding.language or ("python" if seen else None)
-    steps.append(
-        advise(Cause(finding.cause), finding.phase, watched=watched, language=language, detail=finding.detail)
-    )
+    cause = Cause(finding.cause)
+    if finding.recorded or finding.unseen:
+        language = "java"
+    if cause is Cause.UNKNOWN and language in JVM_LANGUAGES:
+        steps.append(advise_recording(finding.unseen, pid))
+    else:
+        steps.append(advise(cause, finding.phase, watched=watched, language=language, detail=finding.detail))
+    if finding.recorded and seen and not finding.code and cause is not Cause.GC:
+        steps.append(NO_APPLICATION_FRAME)
     return " ".join(steps)
 
 

@@ -67,6 +67,10 @@ SHOWN = pa.schema(
         ("repeats", pa.int64()),
         ("n_plus_one", pa.bool_()),
         ("by_design", LABEL),
+        ("waits_for", LABEL),
+        ("holder", LABEL),  # the thread that had the monitor last
+        ("recorded", pa.bool_()),  # a flight recording covers it; null if its process has none
+        ("unseen", LABEL),  # why that recording leaves it `unknown`
     ]
 )
 # With what only later stages need.
@@ -80,7 +84,8 @@ SCHEMA = pa.schema(
         ("clock_shift_ns", pa.int64()),
         ("language", LABEL),
         ("watched", pa.bool_()),
-        ("profile", pa.string()),
+        ("profile", LABEL),
+        ("pid", pa.int64()),
         ("after_operation", LABEL),
         ("before_operation", LABEL),
         ("within_operation", LABEL),
@@ -92,10 +97,13 @@ SCHEMA = pa.schema(
 # What the gaps of one finding share. The cause is last, because a later stage may change it.
 _SITE = (
     *("operation", "after_operation", "before_operation", "service", "namespace", "environment", "peer"),
-    *("position", "within_operation", "by_design", "detail", "code_file", "code_line", "cause"),
+    *("position", "within_operation", "by_design", "detail", "code_file", "code_line", "waits_for", "cause"),
 )
 _NO_ROWS = pa.table([pa.nulls(0, field.type) for field in SCHEMA], schema=SCHEMA)
-_FROM_EVIDENCE = ("detail", "phase", "code_file", "code_line", "code_function", "stacktrace", "profile")
+_FROM_EVIDENCE = (
+    *("detail", "phase", "waits_for", "holder"),
+    *("code_file", "code_line", "code_function", "stacktrace", "profile"),
+)
 _OF_SENDER = {"topic": "destination", "broker": "broker", "partition": "partition"}
 
 
@@ -223,6 +231,7 @@ def _site_columns(
         "span_id": take(forest.table["span_id"], listed),
         **{name: forest.labels(name).at(listed) for name in own},
         **{name: forest.labels(column).at(sender) for name, column in _OF_SENDER.items()},
+        "pid": take(forest.table["pid"], listed),
         "process": forest.process.at(listed),
         "language": _language(forest, extent, listed),
         "span": forest.name.at(listed),

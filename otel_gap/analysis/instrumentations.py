@@ -70,6 +70,7 @@ ASGI_SEND = "(^| )http send$"
 STREAMING_RPC = r"^/?[\w.]+/(\w*Stream\w*|(Watch|Listen|Subscribe|Tail)([A-Z]\w*)?)$"
 MIN_STREAM_NS = 10 * 10**9
 
+JVM_LANGUAGES = frozenset(("java", "kotlin", "scala"))
 # For spans whose resource names no language.
 LANGUAGE_OF_SCOPE = {
     "io.opentelemetry.": "java",

@@ -1,6 +1,7 @@
 """The first stage: all that can be learnt from one table of whole traces. Such tables need not meet."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -37,6 +38,8 @@ from otel_gap.analysis.notices import Notice
 from otel_gap.analysis.pauses import activity_of, may_be_event_loop
 from otel_gap.analysis.producers import Producers
 from otel_gap.analysis.queue_time import find_queued
+from otel_gap.analysis.recorded.evidence import RecordedEvidence
+from otel_gap.analysis.recorded.timeline import Timeline
 from otel_gap.analysis.selection import Selection
 from otel_gap.analysis.traits import count_calls
 
@@ -89,13 +92,25 @@ class Part:
         return tables | {"totals": [self.totals], "ignored": [self.ignored], "gap_operations": operations}
 
 
-def analyze_partition(spans: pa.Table, selection: Selection, links: pa.Table | None = None) -> Part:
-    """`links` are the `consumer_links` that point into these traces; by default, those of `spans` alone."""
+def analyze_partition(
+    spans: pa.Table,
+    selection: Selection,
+    links: pa.Table | None = None,
+    timelines: Mapping[str, Timeline] | None = None,
+) -> Part:
+    """`links` are the `consumer_links` that point into these traces; by default, those of `spans` alone.
+
+    `timelines` are the flight recordings, by process.
+    """
     min_ns = max(selection.min_gap_ns, 1)
     forest = Forest(spans)
     coverage, producers = Coverage(forest), Producers(forest, min_ns)
-    evidence = Evidence(forest, agent_evidence(forest))
+    recorded = RecordedEvidence(forest, coverage, producers, timelines or {}, min_ns)
+    of_agent = agent_evidence(forest)
+    evidence = Evidence(forest, joined([of_agent, *recorded.inside()]))
     gaps = find_gaps(forest, coverage, evidence, producers, min_ns)
+    if recorded:
+        evidence = Evidence(forest, joined([of_agent, *recorded.of_gaps(gaps)]))
     causes = find_causes(forest, gaps, evidence, producers)
 
     # Only the spans above a gap, and their siblings, bear on what it costs.
@@ -106,6 +121,8 @@ def analyze_partition(spans: pa.Table, selection: Selection, links: pa.Table | N
     in_spans = gap_table.gap_rows(
         forest, gaps, causes, find_repeats(forest, coverage, gaps), evidence, critical
     )
+    if recorded:
+        in_spans = recorded.with_verdicts(in_spans)
     handoffs = find_handoffs(forest, consumer_links(forest.table) if links is None else links, min_ns)
     outside = (
         gap_table.handoff_rows(forest, *handoffs),

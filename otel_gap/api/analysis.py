@@ -38,6 +38,7 @@ _NULLABLE = (
     "pieces",
     "repeats",
     "n_plus_one",
+    "recorded",
 )
 
 

@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 
 from otel_gap.analysis.handoffs import LINK_SCHEMA, consumer_links
 from otel_gap.analysis.partition import Part, analyze_partition
+from otel_gap.analysis.recorded.matching import match_recordings
+from otel_gap.analysis.recorded.timeline import Timeline
 from otel_gap.analysis.result import Result, summarize
 from otel_gap.analysis.selection import Selection
 from otel_gap.api.analysis import Analysis
@@ -20,7 +22,7 @@ from otel_gap.conventions import DEFAULT_MIN_GAP
 from otel_gap.errors import InputError
 from otel_gap.sources import read
 from otel_gap.sources.options import ReadLog, ReadOptions
-from otel_gap.sources.reader import Source
+from otel_gap.sources.reader import Source, is_url, read_recordings
 from otel_gap.sources.spool import Spool
 from otel_gap.span_table import SCHEMA
 
@@ -43,11 +45,13 @@ def analyze(
     time_unit: str | None = None,
     headers: Mapping[str, str] | None = None,
     limit: int = ReadOptions.limit,
+    profile: "Mapping[str, Source | Sequence[Source]] | None" = None,
     progress: Callable[[str], None] = lambda status: None,
 ) -> Analysis:
     """Find the gaps in files, folders, globs, backends' URLs or DataFrames.
 
-    The options are those of `otel-gap analyze`. Raises `InputError` for bad input.
+    A JVM's flight recording is one more source; `profile` gives recordings by their service or instance.
+    The other options are those of `otel-gap analyze`. Raises `InputError` for bad input.
     """
     selection = selection_of(min_gap, service, span, since, until, ignore)
     options = ReadOptions(
@@ -61,6 +65,7 @@ def analyze(
         until_ns=selection.until_ns,
         limit=limit,
     )
+    named = _named_recordings({} if profile is None else profile)
     earlier = None
     if several(baseline):
         # A baseline is from another time, and has other traces.
@@ -70,7 +75,26 @@ def analyze(
             dataclasses.replace(selection, since_ns=None, until_ns=None),
             progress,
         )._result
-    return _analyze(several(source), options, selection, progress, earlier)
+    return _analyze(several(source), options, selection, progress, earlier, named)
+
+
+def _named_recordings(profile: object) -> list[tuple[str, ReadLog]]:
+    if not isinstance(profile, Mapping):
+        raise InputError("profile takes recordings by service, as in {'shop': 'shop.jfr'}")
+    named = []
+    for name, sources in profile.items():
+        for source in several(sources):
+            if not isinstance(source, str | os.PathLike) or is_url(source):
+                raise InputError(f"--profile {name} takes the path of a flight recording or of a folder")
+            read_recordings(source, log := ReadLog(recordings=[]))
+            if not log.recordings:
+                raise InputError(
+                    log.warnings[0]
+                    if log.warnings
+                    else f"{os.fsdecode(source)}: it holds no flight recording"
+                )
+            named.append((str(name), log))
+    return named
 
 
 def _analyze(
@@ -79,8 +103,9 @@ def _analyze(
     selection: Selection,
     progress: Callable[[str], None],
     baseline: Result | None = None,
+    named: Sequence[tuple[str, ReadLog]] = (),
 ) -> Analysis:
-    log = ReadLog(on_progress=lambda done, total: progress(_reading(done, total)))
+    log = ReadLog(recordings=[], on_progress=lambda done, total: progress(_reading(done, total)))
     spans, links = Spool(SCHEMA), Spool(LINK_SCHEMA)
     for batch in read(sources, options, log):
         rows = _of_traces(pa.Table.from_batches([batch]), options.trace_ids)
@@ -88,9 +113,10 @@ def _analyze(
         links.add(consumer_links(rows))
     spans.flush()
     links.flush()
+    timelines = _timelines(spans, log, named)
 
     def analyze_buckets(buckets: range) -> Part:
-        return analyze_partition(spans.read(buckets), selection, links.read(buckets))
+        return analyze_partition(spans.read(buckets), selection, links.read(buckets), timelines)
 
     partitions, parts = spans.partitions(), []
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_WORKERS)) as pool:
@@ -102,6 +128,19 @@ def _analyze(
     return Analysis(
         summarize(parts, selection, sources=log.names, warnings=log.warnings, baseline=baseline), spans
     )
+
+
+def _timelines(spans: Spool, log: ReadLog, named: Sequence[tuple[str, ReadLog]]) -> dict[str, Timeline]:
+    """Also adds the names and warnings of all recordings to the log."""
+    chunks = [(name, chunk) for name, each in ((None, log), *named) for chunk in each.recordings or ()]
+    if not chunks:
+        return {}
+    timelines, warnings = match_recordings(chunks, map(spans.read, spans.partitions()))
+    log.names = list(dict.fromkeys([*log.names, *(chunk.source for _, chunk in chunks)]))
+    log.warnings = list(
+        dict.fromkeys([*log.warnings, *(w for _, each in named for w in each.warnings), *warnings])
+    )
+    return timelines
 
 
 def _reading(done: int, total: int | None) -> str:

@@ -60,8 +60,12 @@ def command(
     time_unit: options.TimeUnit = None,
     header: options.Headers = None,
     limit: options.Limit = ReadOptions.limit,
+    profile: options.Profiles = None,
 ) -> None:
-    """Find the hidden time in exported traces, and name its causes."""
+    """Find the hidden time in exported traces, and name its causes.
+
+    For a JVM service, give its flight recording as one more SOURCE.
+    """
     from otel_gap.analysis.gate import over_limit
     from otel_gap.api import analyze
 
@@ -87,6 +91,7 @@ def command(
             time_unit=time_unit,
             headers=options.parse_headers(header),
             limit=limit,
+            profile=options.parse_profiles(profile),
             progress=progress,
         )
     result = analysis._result

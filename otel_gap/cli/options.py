@@ -47,6 +47,14 @@ Ignore = Annotated[
         "before, within, peer, position, cause or detail.",
     ),
 ]
+Profiles = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--profile",
+        metavar="SERVICE=FILE",
+        help="A JVM's flight recording, or a folder of them, and the service or instance whose it is.",
+    ),
+]
 Limit = Annotated[int, typer.Option(min=1, metavar="N", help="The most traces to ask a backend for.")]
 
 
@@ -56,6 +64,14 @@ def parse_columns(items: list[str] | None) -> dict[str, str]:
 
 def parse_headers(items: list[str] | None) -> dict[str, str]:
     return _pairs(items, ":", "--header takes 'NAME: VALUE'")
+
+
+def parse_profiles(items: list[str] | None) -> dict[str, list[str]]:
+    profiles: dict[str, list[str]] = {}
+    for item in items or ():
+        for name, path in _pairs([item], "=", "--profile takes SERVICE=FILE, as in shop=shop.jfr").items():
+            profiles.setdefault(name, []).append(path)
+    return profiles
 
 
 def _pairs(items: list[str] | None, separator: str, usage: str) -> dict[str, str]:

@@ -29,6 +29,7 @@ def command(
     time_unit: options.TimeUnit = None,
     header: options.Headers = None,
     limit: options.Limit = ReadOptions.limit,
+    profile: options.Profiles = None,
 ) -> None:
     """Draw one trace's waterfall, with a row for each gap."""
     from otel_gap.api import analyze
@@ -53,6 +54,7 @@ def command(
             time_unit=time_unit,
             headers=options.parse_headers(header),
             limit=limit,
+            profile=options.parse_profiles(profile),
             progress=progress,
         )
     warn(analysis.warnings)

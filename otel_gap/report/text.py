@@ -114,6 +114,7 @@ def _finding(number: int, finding: Finding) -> Iterator[str]:
             ("By design", wording.by_design(finding)),
             ("Repeats", wording.repeated(finding)),
             ("Code", wording.code_line(finding)),
+            ("Waits for", wording.waits_for(finding)),
             ("Profile", wording.profile(finding)),
             ("How often", wording.how_often(finding)),
             ("How long", wording.how_long(finding)),

@@ -12,7 +12,7 @@ from otel_gap.analysis.findings import Finding
 from otel_gap.analysis.pauses import Pause
 from otel_gap.analysis.result import Result
 from otel_gap.analysis.suspects import Suspect
-from otel_gap.conventions import OUTSIDE_SPAN, Basis, Cause, Position
+from otel_gap.conventions import OUTSIDE_SPAN, Basis, Cause, Position, Unseen
 from otel_gap.durations import format_ms, format_time
 
 _INFERRED_FROM: dict[str, str] = {
@@ -29,6 +29,20 @@ _INFERRED_FROM: dict[str, str] = {
     Cause.MISSING_SPANS: "a span here never ended, or spans in the gap have parents that are not exported",
 }
 _INFERRED_INSIDE = "this send span lasts until the broker's ack, and its parent did nothing else meanwhile"
+_INFERRED_CPU = (
+    "the thread was sampled running throughout, and no wait was recorded. Before JDK 25 many samples are "
+    "lost, so some of this time may be waits under the recording's threshold"
+)
+_UNSEEN: dict[str, str] = {
+    Unseen.OUTSIDE: "the flight recording does not cover this time",
+    Unseen.NO_THREAD: "the span has no thread.id, so the flight recording's threads cannot be joined to it",
+    Unseen.MOVED: "the span's thread went on to other work, and nothing says which thread took over",
+    Unseen.VIRTUAL_THREAD: "the span ran on a virtual thread, most of whose waits a recording does not show",
+    Unseen.NOT_RECORDED: "the flight recording lacks waits or their stacks: they were off, or it is cut off",
+    Unseen.MIXED: "the flight recording shows several causes here, and none takes half of the time",
+    Unseen.SHORT_WAITS: "the flight recording shows neither waits over its threshold (20 ms by default) nor "
+    "samples of running code for half of this time",
+}
 _BY_DESIGN = {
     "stream": "a stream, to judge by its name or its many chunks",
     "countdown": "the message was sent with a delay",
@@ -227,7 +241,21 @@ def reported_against_true(finding: Finding) -> str | None:
     return f'"{finding.after}" {times}{" at worst" if finding.count > 1 else ""}'
 
 
+def waits_for(finding: Finding) -> str | None:
+    if not finding.holder:
+        return finding.waits_for
+    return f'{finding.waits_for}, last held by "{finding.holder}"{" at worst" if finding.count > 1 else ""}'
+
+
 def how_we_know(finding: Finding) -> str:
+    if finding.unseen:
+        return f"no evidence: {_UNSEEN[finding.unseen]}"
+    if finding.recorded and finding.basis == Basis.MEASURED:
+        return "measured: the JVM's flight recorder timed it"
+    if finding.recorded and (finding.basis, finding.cause) == (Basis.INFERRED, Cause.CPU):
+        return f"inferred: {_INFERRED_CPU}"
+    if finding.recorded and finding.basis == Basis.SAMPLED:
+        return "sampled: the JVM's flight recorder read the stack during the gap"
     if finding.basis == Basis.MEASURED:
         return "measured: the agent timed it"
     if finding.basis == Basis.SAMPLED:
@@ -303,6 +331,8 @@ def pause_verdict(finding: Finding) -> str | None:
     verdicts = []
     if finding.gc_ms is not None and finding.cause != Cause.GC:
         verdicts.append(f"GC took {format_ms(finding.gc_ms)} of it" if finding.gc_ms else "no GC ran")
+    if finding.recorded and finding.gc_ms is not None and finding.cause != Cause.UNKNOWN:
+        return "; ".join(verdicts) or None  # what was measured needs no guess from the spans' times
     if finding.paused:
         verdicts.append(
             f"a process-wide pause in {finding.paused:,} of {finding.count:,}: other traces stopped and "

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 from otel_gap import processes
-from otel_gap.sources import archives, extents, json_text, logs, long_lists, streams
+from otel_gap.sources import archives, extents, json_text, logs, long_lists, recordings, streams
 from otel_gap.sources.archives import Archive
 from otel_gap.sources.formats import FORMATS, BinaryFormat, Format, TextFormat
 from otel_gap.sources.limits import NotTraces
@@ -32,12 +32,19 @@ class OpenSource(NamedTuple):
     pool: Pool
 
 
-def read_stream(
-    raw: Stream, options: ReadOptions, pool: Pool, seekable: BinaryIO | None = None
-) -> Parts | Archive:
+class FlightRecording(NamedTuple):
+    stream: Stream
+
+
+Content = Parts | Archive | FlightRecording
+
+
+def read_stream(raw: Stream, options: ReadOptions, pool: Pool, seekable: BinaryIO | None = None) -> Content:
     stream = streams.decompressed(raw)
     if not stream.head:
         raise NotTraces(EMPTY)
+    if stream.head.startswith(recordings.MAGIC):
+        return FlightRecording(stream)
     if archives.is_archive(stream.head):
         return Archive(stream, seekable if stream is raw else None)
     if parts := _read_as(

@@ -2,9 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from otel_gap.errors import InputError
 from otel_gap.sources.formats import FORMATS
+
+if TYPE_CHECKING:
+    from otel_gap.recording import Chunk
 
 INPUT_FORMATS = (*dict.fromkeys(each.name for each in FORMATS), "tempo")
 TIME_UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}  # in nanoseconds
@@ -36,5 +40,6 @@ class ReadOptions:
 class ReadLog:
     warnings: list[str] = field(default_factory=list)
     names: list[str] = field(default_factory=list)  # each file or URL that was read
+    recordings: "list[Chunk] | None" = None  # None where a flight recording is of no use
     # Called with the bytes read so far and the total, where that is known.
     on_progress: Callable[[int, int | None], None] = lambda done, total: None

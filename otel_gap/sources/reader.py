@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
@@ -12,9 +13,9 @@ from typing import TYPE_CHECKING, BinaryIO, TypeAlias, cast
 import pyarrow as pa
 
 from otel_gap.errors import InputError
-from otel_gap.sources import detection, paths, small_files, workers
+from otel_gap.sources import detection, paths, recordings, small_files, workers
 from otel_gap.sources.archives import Archive
-from otel_gap.sources.detection import Parts
+from otel_gap.sources.detection import Content, FlightRecording
 from otel_gap.sources.limits import NotTraces, Unreadable
 from otel_gap.sources.options import ReadLog, ReadOptions
 from otel_gap.sources.paths import File
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Source: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | pa.Table"
-Opener = Callable[[Callable[[str], None]], Iterator[Parts | Archive]]
+Opener = Callable[[Callable[[str], None]], Iterator[Content]]
 
 STANDARD_INPUT = "-"
 _MAX_WARNINGS = 20
@@ -54,6 +55,13 @@ def read(sources: Sequence[Source], options: ReadOptions, log: ReadLog) -> Itera
         yield from map(
             spellings.unify, _joined(_Reading(options, log, pool, PendingRecords(spellings)).batches(sources))
         )
+
+
+def read_recordings(source: Source, log: ReadLog) -> None:
+    """Put the flight recordings of a file, folder or glob into the log, and pass over its spans."""
+    with closing(workers.Pool()) as pool:
+        reading = _Reading(ReadOptions(), log, pool, PendingRecords(Spellings()), wants_spans=False)
+        deque(reading.batches([source]), maxlen=0)
 
 
 def files_of(sources: Sequence[Source]) -> list[str]:
@@ -106,9 +114,15 @@ def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 class _Reading:
     def __init__(
-        self, options: ReadOptions, log: ReadLog, pool: workers.Pool, zipkin: PendingRecords
+        self,
+        options: ReadOptions,
+        log: ReadLog,
+        pool: workers.Pool,
+        zipkin: PendingRecords,
+        wants_spans: bool = True,
     ) -> None:
         self._options, self._log, self._pool, self._zipkin = options, log, pool, zipkin
+        self._wants_spans = wants_spans
         self._done = 0
         self._total: int | None = None
         self._warnings: list[str] = []
@@ -127,7 +141,7 @@ class _Reading:
                 for item in run:
                     yield from self._url(item) if isinstance(item, str) else self._table(item)
         yield from self._zipkin_batches()
-        if not self._found:
+        if self._wants_spans and not self._found:
             reasons = self._without_spans or self._warnings
             more = f" (and no span in {len(reasons) - 1:,} more)" if len(reasons) > 1 else ""
             raise InputError(reasons[0] + more)
@@ -199,7 +213,7 @@ class _Reading:
         self._done += size
         self._log.on_progress(self._done, self._total)
 
-    def _open_file(self, file: File, note: Callable[[str], None]) -> Iterator[Parts | Archive]:
+    def _open_file(self, file: File, note: Callable[[str], None]) -> Iterator[Content]:
         with file.open() as opened:
             on_disk = opened if file.path and opened.seekable() else None
             before = self._done
@@ -208,13 +222,13 @@ class _Reading:
             found = detection.read_stream(
                 Stream(chunks, note, file.expansion), self._options, self._pool, on_disk
             )
-            if on_disk and not isinstance(found, Archive):
+            if on_disk and not isinstance(found, Archive | FlightRecording):
                 found = found[0], self._following(on_disk, before, found[1])
             yield found
             if on_disk and (unread := os.fstat(opened.fileno()).st_size - (self._done - before)) > 0:
                 self._advance(unread)
 
-    def _open_url(self, url: str, note: Callable[[str], None]) -> Iterator[Parts | Archive]:
+    def _open_url(self, url: str, note: Callable[[str], None]) -> Iterator[Content]:
         from otel_gap.sources import backends
 
         for reply in backends.replies(url, self._options, note):
@@ -222,7 +236,7 @@ class _Reading:
             options = ReadOptions(columns=self._options.columns, time_unit=self._options.time_unit)
             yield detection.read_stream(Stream(iter([reply]), note), options, self._pool)
 
-    def _open_table(self, table: object, note: Callable[[str], None]) -> Iterator[Parts | Archive]:
+    def _open_table(self, table: object, note: Callable[[str], None]) -> Iterator[Content]:
         from otel_gap.sources.tables import data_frames
 
         yield "row", data_frames.read(table, self._options)
@@ -240,6 +254,9 @@ class _Reading:
                         raise NotTraces("it is an archive in an archive: unpack the outer one")
                     yield from self._files(opened.members(name))
                     self._warnings += [f"{name}: {note}" for note in notes]
+                    return
+                if isinstance(opened, FlightRecording):
+                    self._recording(name, opened.stream, notes)
                     return
                 place, (unit, parts) = 0, opened
                 for decoded in parts:
@@ -264,6 +281,20 @@ class _Reading:
         self._warnings += [f"{name}: {remark}" for remark in remarks[:_MAX_WARNINGS]]
         if not found:
             self._without_spans.insert(0, "; ".join([f"{name}: it holds no span", *remarks[:2]]))
+
+    def _recording(self, name: str, stream: Stream, notes: dict[str, None]) -> None:
+        from otel_gap.sources.recordings.events import read_recording
+
+        if self._log.recordings is None:
+            raise NotTraces(recordings.NOT_HERE)
+        chunks = list(read_recording(stream, name, notes.setdefault))
+        if not chunks:  # as when it is cut off in its first chunk, which need not stop the rest
+            notes.clear()
+            notes["it is a flight recording that is cut off or damaged, and nothing in it can be read"] = None
+        self._log.recordings += chunks
+        self._log.names.append(name)
+        self._warnings += [f"{name}: {note}" for note in notes]
+        self._without_spans.append(f"{name}: it is a flight recording: give the service's traces with it")
 
     def _unknown_format(self) -> str:
         if self._options.input_format:

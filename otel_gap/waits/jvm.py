@@ -46,6 +46,12 @@ LIBRARY_WAITS = (
     (f"{_PRODUCER}internals.TransactionalRequestResult.await", Wait(On.KAFKA, "a Kafka transaction")),
     (f"{_PRODUCER}KafkaProducer.flush", Wait(On.KAFKA, "a Kafka flush")),
     (f"{_PRODUCER}KafkaProducer.close", Wait(On.KAFKA, "a Kafka close")),
+    # These clients leave the socket to a thread of their own, and park the caller.
+    ("jdk.internal.net.http.HttpClientImpl.send", SOCKET),
+    ("jdk.internal.net.http.ResponseSubscribers$HttpResponseInputStream.", SOCKET),
+    ("okhttp3.internal.http2.Http2Stream", SOCKET),
+    ("io.grpc.stub.ClientCalls.blocking", SOCKET),
+    ("org.apache.tomcat.util.net.NioEndpoint$NioSocketWrapper.", SOCKET),
     ("com.zaxxer.hikari.pool.HikariPool.getConnection", CONNECTION),
     ("com.zaxxer.hikari.util.ConcurrentBag.borrow", CONNECTION),
     ("com.alibaba.druid.pool.DruidDataSource.takeLast", CONNECTION),

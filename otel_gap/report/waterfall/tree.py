@@ -217,7 +217,7 @@ def _gap_node(gap: _Record, owner: Node, origin: int) -> Node:
         finding=gap["finding"],
         pieces=[] if gap["position"] == Position.SCATTERED else None,
         remark="by design" if gap["by_design"] else "" if gap["basis"] == Basis.NONE else gap["basis"],
-        notes=tuple(filter(None, (_position(gap), _phases(gap), _code(gap), _peer(gap)))),
+        notes=tuple(filter(None, (_position(gap), _phases(gap), _code(gap), _awaited(gap), _peer(gap)))),
     )
 
 
@@ -241,6 +241,13 @@ def _position(gap: _Record) -> str:
 def _phases(gap: _Record) -> str:
     known = sorted(((gap[column] or 0, phase) for phase, column in PHASE_COLUMNS.items()), reverse=True)
     return ", ".join(f"{phase} {format_ms(ms)}" for ms, phase in known if ms >= gap["duration_ms"] / 100)
+
+
+def _awaited(gap: _Record) -> str:
+    if gap["unseen"]:
+        return f"not in the flight recording: {gap['unseen']}"
+    holder = f', last held by "{gap["holder"]}"' if gap["holder"] else ""
+    return f"waits for {gap['waits_for']}{holder}" if gap["waits_for"] else ""
 
 
 def _code(gap: _Record) -> str:

@@ -5,3 +5,4 @@
 """
 
 MAGIC = b"FLR\0"
+NOT_HERE = "it is a flight recording, which holds no span: give it to otel-gap analyze, with the traces"

@@ -21,8 +21,8 @@ from otel_gap.sources.recordings.values import (
     DAMAGE,
     Constant,
     Damaged,
-    Types,
     read_count,
+    read_metadata,
     read_varint,
     read_varints,
     signed,
@@ -85,12 +85,12 @@ class RawChunk:
             raise Damaged("its clock is wrong")
         self.header, self.data = header, data
         self._bytes = np.frombuffer(data, np.uint8)
-        self._starts, reached = _event_starts(data)
+        self._starts, reached = event_starts(data)
         self._bodies = self._starts.copy()
         read_varints(self._bytes, self._bodies)
         self._type_ids = read_varints(self._bytes, self._bodies)
         self.is_whole = reached == header.size and not header.generation
-        self.types = Types(data, int(self._starts[self._type_ids == _METADATA][-1]))
+        self.types = read_metadata(data, int(self._starts[self._type_ids == _METADATA][-1]))
         self.pools: dict[str, dict[int, slice]] = defaultdict(dict)  # where each constant lies
         self._constants: dict[Constant, Any] = {}
         flushed = self._read_checkpoints()
@@ -179,7 +179,7 @@ class RawChunk:
         return self.resolve(value)
 
 
-def _event_starts(data: bytes) -> tuple[NDArray[np.int64], int]:
+def event_starts(data: bytes) -> tuple[NDArray[np.int64], int]:
     """Where each whole event begins, and where the last of them ends."""
     starts, at, end = array("q"), _HEADER.size, len(data)
     while at < end:

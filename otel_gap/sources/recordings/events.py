@@ -85,6 +85,7 @@ def _chunk(raw: RawChunk, source: str, warn: Callable[[str], None]) -> Chunk:
         has_pauses=all_pauses and not lost,
         has_waits=all("true" in settings.get((name, "enabled"), {"true"}) for name in _MAIN_WAITS),
         sample_period=min(filter(None, periods), default=_DEFAULT_PERIOD_NS),
+        loses_samples="jdk.SafepointLatency" not in raw.types.ids,  # which came with the new sampler
         platform_threads=_platform_threads(raw),
     )
 

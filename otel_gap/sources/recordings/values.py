@@ -105,10 +105,8 @@ def read_string(data: bytes, at: int) -> tuple[str | Constant | None, int]:
 class Types:
     """The types that a metadata event declares, and a reader for each."""
 
-    def __init__(self, data: bytes, at: int) -> None:
-        for _ in range(5):  # its size, type, time, duration and id
-            _, at = read_varint(data, at)
-        count, at = read_count(data, at)
+    def __init__(self, data: bytes) -> None:
+        count, at = read_count(data, 0)
         texts = []
         for _ in range(count):
             text, at = read_string(data, at)
@@ -183,6 +181,17 @@ class Types:
 
                 return skip_frames
         return lambda data, at: read(data, at)[1]
+
+
+def read_metadata(data: bytes, at: int) -> Types:
+    """From the metadata event at this place."""
+    end = at + read_varint(data, at)[0]
+    for _ in range(5):  # its size, type, time, duration and id
+        _, at = read_varint(data, at)
+    return _types(data[at:end])
+
+
+_types = lru_cache(maxsize=4)(Types)  # every chunk of a recording repeats them
 
 
 def _integer_reader(convert: Callable[[int], Any]) -> Reader:
