@@ -133,7 +133,7 @@ def gap_rows(
         "pieces": pa.array(np.bincount(gaps.of_piece, minlength=len(gaps)), mask=contiguous),
         "repeated": forest.operation.at(repeats.child),
         "repeats": pa.array(repeats.count, mask=contiguous),
-        "n_plus_one": pa.array(repeats.n_plus_one, mask=contiguous),
+        "n_plus_one": pa.array(repeats.n_plus_one & ~chunks, mask=contiguous),
         "by_design": _constant(STREAM, len(gaps)).only(forest.streams[extent.owner] | is_paced),
         "cause": Labels(causes.cause, CAUSES),
         "basis": Labels(causes.basis, BASES),

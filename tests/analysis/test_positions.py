@@ -161,6 +161,13 @@ class TestListening:
         request = server("GET /feed", 0, 704, span("GET /feed http receive", 3, 703), *sends)
         assert gaps_of(request) == [("between", 700)]
 
+    def test_a_streams_pace_is_by_design_and_its_chunks_are_no_n_plus_one(self):
+        chunks = [span("GET /feed http send", 40 * n, 40 * n + 1) for n in range(1, 20)]
+        columns = ("position", "by_design", "n_plus_one")
+        assert gaps_of(server("GET /feed", 0, 800, *chunks), columns=columns) == [
+            ("scattered", "stream", False)
+        ]
+
     def test_one_that_waits_for_an_upload_does(self):
         steps = span("POST /file http receive", 1, 700), span("POST /file http send", 701, 702)
         assert gaps_of(server("POST /file", 0, 704, *steps)) == []

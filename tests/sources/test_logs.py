@@ -97,9 +97,16 @@ def test_spans_are_found_after_a_long_start_and_across_chunks(name, saved, monke
     assert spans_of(saved(start + log(name))) == spans_of(DATA / name)
 
 
-def test_a_request_logged_with_its_ids_and_duration_is_no_span(saved):
+@pytest.mark.parametrize(
+    "ids",
+    [
+        {"trace_id": "4bf92f35", "span_id": "a1b2", "parent_id": ""},
+        {"traceId": "4bf92f35", "id": "a1b2", "name": "db"},
+    ],
+)
+def test_a_request_logged_with_its_ids_and_duration_is_no_span(saved, ids):
     line = {"level": "info", "msg": "done", "timestamp": TIME.decode(), "duration_ms": 12}
-    text = dumps(line | {"trace_id": "4bf92f35", "span_id": "a1b2", "parent_id": ""}) + b"\n"
+    text = dumps(line | ids) + b"\n"
     assert spans_of(saved(text + log("node-console.log"))) == spans_of(DATA / "node-console.log")
 
 

@@ -82,7 +82,13 @@ def _is_protobuf(head: bytes) -> bool:
     return head.startswith(b"\x0a") and b"\x12" in head[:4096]
 
 
-_ZIPKIN_KEYS = "traceId id timestamp|duration|localEndpoint|kind|name|annotations|tags|parentId"
+def _is_zipkin(found: JsonKeys) -> bool:
+    # A logger writes such keys too, of the request and of itself.
+    return _has_zipkin_keys(found) and not _has_log_keys(found)
+
+
+_has_zipkin_keys = keys("traceId id timestamp|duration|localEndpoint|kind|name|annotations|tags|parentId")
+_has_log_keys = keys("level|severity|message|msg")
 _ELASTIC_KEYS = (
     "trace/id span/duration|transaction/duration",
     "trace.id span.duration.us|transaction.duration.us",
@@ -109,7 +115,7 @@ FORMATS = (
     TextFormat("csv", "csv_table", lambda head: not head.lstrip().startswith((b"{", b"[{"))),
     JsonFormat("otlp-json", "otlp_json", keys("resourceSpans|resource_spans|batches")),
     JsonFormat("console", "python_console", keys("context start_time")),
-    JsonFormat("zipkin", "zipkin", keys(_ZIPKIN_KEYS)),
+    JsonFormat("zipkin", "zipkin", _is_zipkin),
     JsonFormat("datadog", "datadog", keys(*_DATADOG_KEYS)),
     JsonFormat("jaeger", "jaeger", keys("spans processes", "spans/spanID")),
     JsonFormat("skywalking", "skywalking", keys("spans traceSegmentId", "spans/segmentId")),

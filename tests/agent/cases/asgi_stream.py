@@ -47,7 +47,9 @@ async def call(path):
 
     async def receive():
         if not first:
-            await asyncio.sleep(WAIT if kind == "websocket" else 600)
+            left = asyncio.Event()
+            asyncio.get_running_loop().call_later(WAIT if kind == "websocket" else 600, left.set)
+            await left.wait()
         return first.pop() if first else {"type": f"{kind}.disconnect"}
 
     await app(scope | {"query_string": b""}, receive, lambda _: asyncio.sleep(0))
