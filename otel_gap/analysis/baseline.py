@@ -1,4 +1,9 @@
-"""Sets findings against those of an earlier export, allowing for different traffic."""
+"""Sets findings against those of an earlier export, allowing for different traffic.
+
+The baseline predicts a finding's time from its time per call there and the number of calls now. Findings are
+matched by site and cause, not by line, since lines move. A baseline that names no namespace or environment
+speaks for any.
+"""
 
 from collections import defaultdict
 from typing import NamedTuple

@@ -1,4 +1,8 @@
-"""Gives every instant on an entry span's critical path a label, and sums them for each endpoint."""
+"""Gives every instant on an entry span's critical path a label, and sums them for each endpoint.
+
+A call is named by its peer; by its system where the peer is absent, `localhost` or an IP address; and with
+neither, by its span. A gap that a filter leaves out keeps its cause here.
+"""
 
 from dataclasses import dataclass
 from typing import Self

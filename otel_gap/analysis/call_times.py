@@ -1,4 +1,9 @@
-"""Histograms of the time that calls spent within each service, and on the way between two services."""
+"""Histograms of the time that calls spent within each service, and on the way between two services.
+
+Time within a service is its entry span, less the waits for other traced services. Time on the way is the
+caller's client span, less the entry span; without a client span it counts as the caller's own. Streams, polls
+and calls with an ignored gap do not count.
+"""
 
 from collections.abc import Iterable
 

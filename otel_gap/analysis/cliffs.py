@@ -1,4 +1,9 @@
-"""The silent stall as an export shows it: an operation's rate collapses while its latency stays flat."""
+"""The silent stall as an export shows it: an operation's rate collapses while its latency stays flat.
+
+A cliff is a fall to a fifth of a steady rate, for 10 s or more, with at most twice the median latency. These
+are none: the export's last moments, a long stretch in which it holds no spans at all, the silence before a
+few stray late traces, the end of a spike, and a job that runs again and again.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

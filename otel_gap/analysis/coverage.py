@@ -1,4 +1,7 @@
-"""Which parts of each span its children cover, and the stretches that they leave."""
+"""Which parts of each span its children cover, and the stretches that they leave.
+
+Only direct children cover, each clipped to its parent. One of zero length still splits a stretch.
+"""
 
 from dataclasses import dataclass, fields
 from typing import Self

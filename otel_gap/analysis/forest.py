@@ -1,4 +1,9 @@
-"""A table of whole traces as trees: each span once, under its parent, on a corrected clock."""
+"""A table of whole traces as trees: each span once, under its parent, on a corrected clock.
+
+A span sent twice counts once. One with no end or a negative duration is an instant at its start. A parent
+cycle is cut at its earliest span. A SERVER span that is shorter than its successful CLIENT parent, yet does
+not fit inside it, has a skewed clock: it is centred in the client with its descendants, consumers excepted.
+"""
 
 from collections import Counter
 from functools import cached_property

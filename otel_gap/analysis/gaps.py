@@ -1,4 +1,10 @@
-"""Finds the gaps in spans' own time. Each is made of pieces: one, or several if it is scattered."""
+"""Finds the gaps in spans' own time. Each is made of pieces: one, or several if it is scattered.
+
+The agent's spans never cover, so a gap is the same with or without them. Under an otherwise childless span
+they make it a `whole` gap if they last the minimum or half the span: a 2 ms wait does not turn a long
+computation into a gap. A wait with no calling span lies under its `send` span, and is a `whole` gap of its
+own length. A span with `otel_gap.position` makes an `inside` gap, or explains a `scattered` one.
+"""
 
 from dataclasses import dataclass, replace
 

@@ -1,4 +1,7 @@
-"""How much sooner the requests above a gap would end without it."""
+"""How much sooner the requests above a gap would end without it.
+
+Each call is shortened by a finding's gaps, but only until parallel work holds it up.
+"""
 
 import numpy as np
 

@@ -1,4 +1,9 @@
-"""What each instrumentation's spans measure, where their kinds and names do not say it."""
+"""What each instrumentation's spans measure, where their kinds and names do not say it.
+
+To teach an instrumentation, add a row to `KNOWN`. Without one, a producer's span ends before the ack, and a
+consumer's is a poll if its `messaging.operation` says `receive` or `poll`, or if it has none and its name
+does.
+"""
 
 import re
 from dataclasses import dataclass

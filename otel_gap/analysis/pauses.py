@@ -1,4 +1,10 @@
-"""Tells a pause of the whole process, such as a collection, from a wait of one request."""
+"""Tells a pause of the whole process, such as a collection, from a wait of one request.
+
+A part of a gap is quiet if the process began no span in it. It was a pause if quiet parts opened and closed
+together in three traces, or in two where the agent saw a cause that stops a process. Gaps that all have one
+inferred cause are no pause, since one slow ack or peer holds them all up. Scattered, queued and handoff gaps
+are not judged. A process is a service, an instance and a pid; without those, all replicas count as one.
+"""
 
 from dataclasses import dataclass
 

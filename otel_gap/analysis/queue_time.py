@@ -1,4 +1,8 @@
-"""Finds the time between a proxy's stamp on a request and the start of its SERVER span."""
+"""Finds the time between a proxy's stamp on a request and the start of its SERVER span.
+
+The stamp's size tells its unit. One that is in the future or too old is passed over, and one that is passed
+on to other services counts once.
+"""
 
 import numpy as np
 import pyarrow as pa

@@ -1,4 +1,17 @@
-"""Finds the links whose calls are slow: against a baseline, or else against the export's other services."""
+"""Finds the links whose calls are slow: against a baseline, or else against the export's other services.
+
+Limits are set for each entry span and caller. Their margins are for the default `--min-gap`, and scale with
+it.
+
+- 1.5 times the baseline's median, or 1.25 times its p95, plus 5 ms. It counts if three calls pass it, at five
+  times the baseline's odds and four standard errors above its share (three, if the mean excess is 50 ms).
+- Three times the baseline's longest, plus 500 ms. It counts if three calls pass it, or half of them.
+- With no baseline, three times the export's typical service or way, plus 5 ms, against a share of 1%; or 100
+  ms, which one call may pass. An export of under 20 calls has no typical call.
+
+If the typical service is slower than in the baseline, as on a busier host, the limits grow with it, up to
+four times. The excess is the slow calls' time beyond the usual median, less what the baseline predicts.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""Ranks the services to look at first, by the slow time that each would explain."""
+"""Ranks the services to look at first, by the slow time that each would explain.
+
+Slow time on the way goes to the callee if the way from its other callers is slow too, and to the caller if
+all of its traffic is. The score is the excess times the share of calls that are slow, so that many small
+excesses beat a few long ones.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""What sets the calls with a gap apart from the same site's healthy calls."""
+"""What sets the calls with a gap apart from the same site's healthy calls.
+
+A value is named if it has most of the gaps, well over its share of the healthy calls, and passes Fisher's
+exact test, corrected for the number of values. For `transit`, the peer's instance and version count too.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable

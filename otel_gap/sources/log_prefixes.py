@@ -1,4 +1,9 @@
-"""Takes off what Docker, Kubernetes and syslog put around each line of a program's output."""
+"""Takes off what Docker, Kubernetes and syslog put around each line of a program's output.
+
+It knows `docker compose logs`, `docker service logs`, `kubectl logs --prefix`, `--timestamps`, Docker's
+`json-file` driver, CRI files, `journalctl` and colour codes. Lines that the runtime cut into parts are
+joined.
+"""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,11 @@
-"""What runs on the driver: the order of the steps, and the joining of their small results."""
+"""What runs on the driver: the order of the steps, and the joining of their small results.
+
+- read, by Spark's input splits: the span table
+- analyse, by trace id, with a consumer's link sent to its producer's trace: gaps, causes, critical paths
+- compare, by process, service and hour: pauses, counts and times of calls, stalls
+- sum up, by finding and endpoint: percentiles, breakdowns, gains, cliffs
+- rank, on the driver
+"""
 
 import dataclasses
 from collections.abc import Mapping, Sequence

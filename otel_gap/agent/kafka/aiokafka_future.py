@@ -1,4 +1,9 @@
-"""The future that aiokafka's `send` returns under the agent, which notices who waits for it."""
+"""The future that aiokafka's `send` returns under the agent, which notices who waits for it.
+
+It is a subclass of `asyncio.Future` with the same result or exception. `gather`, `wait`, `wait_for` and
+`shield` count as waiting; one call on many futures is one span. A cancelled wait is an error span that says
+in which phase the record was; the client sends the record all the same, and its outcome is still reported.
+"""
 
 import asyncio
 import sys

@@ -1,6 +1,10 @@
 """A subclass of confluent-kafka's producer, which times the calls that make its caller wait.
 
 All that librdkafka tells of a record is its delivery report, and only inside a later `poll` or `flush`.
+
+`poll` is a wait if it is inside a span, and blocks while records are outstanding or runs slow callbacks. A
+`flush` that times out does not raise, so its span is no error. Each `BufferError` counts as a failed
+delivery.
 """
 
 from collections.abc import Callable

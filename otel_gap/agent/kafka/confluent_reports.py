@@ -1,4 +1,10 @@
-"""Sees a confluent-kafka producer's delivery reports on their way to the application's callbacks."""
+"""Sees a confluent-kafka producer's delivery reports on their way to the application's callbacks.
+
+Callbacks get the same reports on the same thread. A record without one is counted when the `poll` or `flush`
+that served it returns: no Python runs inside the client for it, so a signal handler may flush. If a report
+was already there, the time since the previous poll is left out of its latency, so that rare polling does not
+pass for a slow broker. A slow record needs no `deliver` span if a `flush` in its own trace waits for it.
+"""
 
 import os
 import weakref

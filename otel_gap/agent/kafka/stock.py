@@ -1,4 +1,9 @@
-"""Keeps the stock kafka-python instrumentation on, exactly once, and beneath our own `send` wrapper."""
+"""Keeps the stock kafka-python instrumentation on, exactly once, and beneath our own `send` wrapper.
+
+There is one `send` span for as long as either is loaded, in any order. The application's own `instrument()`
+takes over with its hooks, and outlasts our undo. The stock wrapper gets a copy of the headers, so a reused
+list collects no `traceparent` entries, and `send(topic, value, None, None)` works.
+"""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager

@@ -1,4 +1,7 @@
-"""What Jaeger, Tempo and Zipkin have in common: choosing services, fetching by id, and bearing failures."""
+"""What Jaeger, Tempo and Zipkin have in common: choosing services, fetching by id, and bearing failures.
+
+A backend is taken to be down once enough traces or searches have failed, and they are more than half so far.
+"""
 
 import re
 import time

@@ -1,4 +1,8 @@
-"""Tempo's API: a TraceQL search gives ids, split as Tempo's limits demand, and each trace is then fetched."""
+"""Tempo's API: a TraceQL search gives ids, split as Tempo's limits demand, and each trace is then fetched.
+
+A search that passes `max_duration` or `max_result_limit`, or gets a 422, is split by time, newest part first.
+With a glob, services are listed for the last 168 hours of the wanted times.
+"""
 
 import json
 import re

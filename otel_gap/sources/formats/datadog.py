@@ -1,4 +1,9 @@
-"""Datadog's spans: as tracers send and log them, and as its trace and span search APIs return them."""
+"""Datadog's spans: as tracers send and log them, and as its trace and span search APIs return them.
+
+A span's name is its `resource`, and its kind `span.kind` or else by its `type`. Integrations give a query a
+service such as `postgres`; it gets its process's instead, or each gap beside it would look like transit. Only
+a process's first span has the trace id's high 64 bits, so spans that come one a line keep the low 64.
+"""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,9 @@
-"""Elastic APM's transactions and spans, as Elasticsearch stores them: in its fields or OpenTelemetry's."""
+"""Elastic APM's transactions and spans, as Elasticsearch stores them: in its fields or OpenTelemetry's.
+
+A `request` transaction is a SERVER span, and a `messaging` one a CONSUMER. Spans of type `db`, `cache`,
+`external` and `storage` are CLIENT spans. Labels are attributes; Elastic writes `_` for each dot, which is
+undone in the names that we read. Errors and metrics are passed over.
+"""
 
 from decimal import Decimal
 from functools import partial

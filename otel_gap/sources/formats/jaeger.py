@@ -1,4 +1,8 @@
-"""Traces as Jaeger's UI downloads them and its query API returns them."""
+"""Traces as Jaeger's UI downloads them and its query API returns them.
+
+`CHILD_OF` gives the parent; failing that, `FOLLOWS_FROM` gives a parent that does not wait. Other references
+are links.
+"""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""OTLP JSON, in the dialects of the specification, older SDKs, Tempo and Jaeger's API."""
+"""OTLP JSON, in the dialects of the specification, older SDKs, Tempo and Jaeger's API.
+
+Ids are hex or base64, keys camelCase or snake_case, and enums numbers or names. A link to the parent that
+Jaeger marks `follows_from` makes it a parent that does not wait.
+"""
 
 import re
 from collections.abc import Iterator

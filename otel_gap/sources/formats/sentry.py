@@ -1,4 +1,9 @@
-"""Sentry's transactions, as SDKs send them and its API returns them, and the spans that SDKs stream."""
+"""Sentry's transactions, as SDKs send them and its API returns them, and the spans that SDKs stream.
+
+A span's name is its description, and its `op` gives its kind. Sentry has no service, so the first of these
+stands for it: `service.name`, the project's slug, the release's name, the project's number, the server's
+name.
+"""
 
 import re
 from functools import partial

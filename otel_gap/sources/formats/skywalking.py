@@ -1,4 +1,7 @@
-"""SkyWalking: a trace from its query API, or a segment as its agents report it."""
+"""SkyWalking: a trace from its query API, or a segment as its agents report it.
+
+A span's id is `SEGMENT:NUMBER`. Entry and exit spans of a message queue are consumers and producers.
+"""
 
 from typing import Any
 

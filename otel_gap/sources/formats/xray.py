@@ -1,4 +1,12 @@
-"""AWS X-Ray's segment documents, alone or in the reply of `batch-get-traces`."""
+"""AWS X-Ray's segment documents, alone or in the reply of `batch-get-traces`.
+
+- A segment is a SERVER span of the service that it names, called `METHOD /path` if it has a request. A
+  subsegment is a CLIENT span in the namespaces `aws` and `remote`, and otherwise INTERNAL.
+- Annotations and `default` metadata are attributes. With `messaging.system`, the span produces or consumes.
+- `fault` is an error. So is `error`, a 4xx, but not on the server's side.
+- An inferred segment has no gaps, and one in progress has no end. Lambda's own segment is called
+  `Lambda.Invoke`; its caller does not wait for it if it answered 202.
+"""
 
 import re
 from typing import Any

@@ -1,4 +1,8 @@
-"""Zipkin v2. Its records become spans in `shared_spans`, once every source has been read."""
+"""Zipkin v2. Its records become spans in `shared_spans`, once every source has been read.
+
+One span's records are merged, even across files. Where a client and a server share an id, the server becomes
+the child `ID.1`.
+"""
 
 from typing import Any
 

@@ -1,4 +1,9 @@
-"""How a saved table writes numbers and dates, where one cell cannot tell: `4,016` and `10/9/2025`."""
+"""How a saved table writes numbers and dates, where one cell cannot tell: `4,016` and `10/9/2025`.
+
+The table's other cells settle it. If none does, dates take the order that puts them closer together, or else
+the month first with slashes and the day first otherwise; a number that is in doubt refuses the table. JSON
+rows are settled a few thousand at a time.
+"""
 
 import re
 from dataclasses import dataclass, field
