@@ -1,7 +1,7 @@
 """A result as Python users hold it."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -115,7 +115,7 @@ class Analysis:
             case "html":
                 from otel_gap.report.html import render_report
 
-                return render_report(self._overview, self._traces, trace_url)
+                return render_report(self._overview, self._traces, trace_url, self._trace_ids)
         raise InputError(f"unknown format {format!r}: use text, json, csv or html")
 
     def plot_findings(self) -> "Chart":
@@ -180,6 +180,10 @@ class Analysis:
 
     def _traces(self, trace_ids: Collection[str]) -> pa.Table:
         return resolve_spans(self._spool.traces(trace_ids))
+
+    def _trace_ids(self) -> Iterator[str]:
+        for buckets in self._spool.partitions():
+            yield from self._spool.read(buckets)["trace_id"].unique().to_pylist()
 
     def _trace(self, trace_id: str | None = None) -> Trace:
         """By default the worst."""

@@ -13,12 +13,12 @@ from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from otel_gap.errors import InputError
 from otel_gap.history.queries import History
-from otel_gap.receiver import api
+from otel_gap.receiver import api, pages
 from otel_gap.receiver.intake import RETRY_AFTER_SECONDS, Intake, Reason, Refusal
 from otel_gap.receiver.settings import ServeSettings
 from otel_gap.sources.formats import otlp_json, otlp_proto
@@ -89,12 +89,7 @@ def _reply(message: Message, media_type: str, status: int, headers: dict[str, st
 
 
 def application(
-    intake: Intake,
-    settings: ServeSettings,
-    history: History,
-    *,
-    metrics: Callable[[], bytes],
-    report: Callable[[], str],
+    intake: Intake, settings: ServeSettings, history: History, *, metrics: Callable[[], bytes]
 ) -> Starlette:
     def guarded(page: Callable[[], Response]) -> Callable[[Request], Response]:
         def endpoint(request: Request) -> Response:
@@ -114,8 +109,8 @@ def application(
             Route("/v1/traces", _Traces(intake, settings).post, methods=["POST"]),
             Route("/metrics", guarded(lambda: Response(metrics(), media_type="text/plain; version=0.0.4"))),
             Route("/healthz", health),
-            *api.routes(history, settings, lambda r: settings.admits(r.headers.get("authorization", ""))),
-            Route("/", guarded(lambda: HTMLResponse(report()))),
+            *api.routes(history, settings, lambda request: pages.signed_in(request, settings)),
+            *pages.routes(history, settings),
         ]
     )
 

@@ -4,7 +4,6 @@ import gc
 import signal
 import ssl
 import sys
-import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -15,11 +14,9 @@ from otel_gap.receiver.grpc import grpc_server
 from otel_gap.receiver.http import application, http_server
 from otel_gap.receiver.pipeline import Pipeline
 from otel_gap.receiver.settings import ServeSettings, Tls
-from otel_gap.report.html import render_report
 from otel_gap.sources.workers import Pool
 
 _LAST_SCRAPE_SECONDS = 20  # longer than a usual scrape interval, shorter than Kubernetes' grace period
-_NO_TRACES = "<!doctype html><title>otel-gap</title><p>No trace has been analysed yet.</p>"
 
 
 def serve(settings: ServeSettings, say: Callable[[str], None]) -> Analysis | None:
@@ -38,18 +35,7 @@ def _serve(settings: ServeSettings, pipeline: Pipeline, say: Callable[[str], Non
     # Arrow and NumPy let go of the GIL on most calls, and would wait 5 ms each time behind a decoder.
     sys.setswitchinterval(0.0005)
     gc.freeze()
-    rendering = threading.Lock()
-
-    def report() -> str:
-        with rendering:  # each takes memory
-            analysis = pipeline.latest.analysis()
-            return (
-                render_report(analysis._result, analysis._traces, settings.trace_url)
-                if analysis
-                else _NO_TRACES
-            )
-
-    app = application(pipeline.intake, settings, pipeline.latest, metrics=pipeline.metrics, report=report)
+    app = application(pipeline.intake, settings, pipeline.latest, metrics=pipeline.metrics)
     with http_server(app, settings) as http_port, grpc_server(pipeline.intake, settings) as grpc_port:
         url = f"{'https' if settings.tls else 'http'}://{settings.address(http_port)}"
         say(f"OTLP/HTTP on {url}, OTLP/gRPC on {settings.address(grpc_port)}")

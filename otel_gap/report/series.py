@@ -94,13 +94,20 @@ def export_period(result: Result) -> tuple[int, int] | None:
     return int(first), int(last)
 
 
-def course(gaps: pa.Table, period: tuple[int, int] | None) -> Series:
-    """The milliseconds hidden in the gaps that began in each part of the period."""
-    starts = to_numpy(gaps["start_ns"])
-    moments = [int(starts.min()), int(starts.max()), *(period or ())]
-    edges = _time_edges(min(moments), max(moments))
-    bins = np.searchsorted(edges, starts, "right") - 1
-    return Series(edges, np.bincount(bins, to_numpy(gaps["duration_ms"]), _TIME_BINS).astype(float))
+def courses(result: Result, count: int) -> list[Series]:
+    """For each of the first findings, the milliseconds of its gaps that began in each part of the export.
+
+    All have the same edges. One more, the last, is of all the other findings together.
+    """
+    starts = to_numpy(result.gaps["start_ns"])
+    if not len(starts):
+        return []
+    moments = [*np.quantile(starts, [_STRAYS, 1 - _STRAYS], method="nearest"), *(export_period(result) or ())]
+    edges = _time_edges(int(min(moments)), int(max(moments)))
+    bins = (np.searchsorted(edges, starts, "right") - 1).clip(0, _TIME_BINS - 1)
+    cells = np.minimum(to_numpy(result.gaps["finding"]), count) * _TIME_BINS + bins
+    sums = np.bincount(cells, to_numpy(result.gaps["duration_ms"]), (count + 1) * _TIME_BINS)
+    return [Series(edges, values) for values in sums.astype(float).reshape(-1, _TIME_BINS)]
 
 
 def around_cliff(result: Result, cliff: Cliff) -> tuple[Series, Series]:

@@ -76,6 +76,9 @@ def request_of(*traces):
     for row in (row for rows in traces for row in rows):
         group = request.resource_spans.add()
         group.resource.attributes.add(key="service.name", value={"string_value": row["service"]})
+        for column, key in (("namespace", "service.namespace"), ("environment", "deployment.environment")):
+            if row.get(column):
+                group.resource.attributes.add(key=key, value={"string_value": row[column]})
         attributes = dict(row.get("details") or {})
         if row.get("messaging_system"):
             attributes["messaging.system"] = row["messaging_system"]

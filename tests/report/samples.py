@@ -7,7 +7,17 @@ from html import unescape
 from otel_gap import Analysis, conventions
 from otel_gap.sources.spool import Spool
 from otel_gap.span_table import SCHEMA
-from tests.analysis.builders import evidence, result_of, send, server, span, table, trace, waiting_request
+from tests.analysis.builders import (
+    client,
+    evidence,
+    result_of,
+    send,
+    server,
+    span,
+    table,
+    trace,
+    waiting_request,
+)
 from tests.support import INCIDENTS
 
 STOCK = INCIDENTS / "stock-4s.otlp.jsonl"
@@ -73,14 +83,17 @@ def cliff(name="index product"):
     ]
 
 
-def hostile():
+def hostile(text=HOSTILE):
     """Other people's text in every place that a view shows."""
-    details = dict.fromkeys(CODE, HOSTILE)
-    children = [span(HOSTILE, 0, 5), evidence("sleep", 5, 900, details)]
+    details = dict.fromkeys(CODE, text)
+    whose = dict.fromkeys(("service", "namespace", "environment", "instance", "version"), text)
+    children = [span(text, 0, 5), evidence("sleep", 5, 900, details | {conventions.DETAIL: text})]
+    call = client(text, 0, 400, server(text, 300, 400, service=f"{text}2"), peer_address=text)
     return [
-        trace(server(HOSTILE, 0, 900, *children, service=HOSTILE), trace_id=HOSTILE),
-        waiting_request(500, name=HOSTILE, send_columns={"topic": HOSTILE}),
-        stall([dict.fromkeys([*CHAIN[0], "at", "text"], HOSTILE)], HOSTILE, HOSTILE, instance=HOSTILE),
+        trace(server(text, 0, 900, *children, **whose), trace_id=text),
+        waiting_request(500, name=text, send_columns={"topic": text}),
+        trace(server(f"{text}3", 0, 490, call, client(text, 400, 490, peer_address=text))),
+        stall([dict.fromkeys([*CHAIN[0], "at", "text"], text)], text, text, **whose),
     ]
 
 

@@ -9,9 +9,10 @@ import pytest
 
 from otel_gap import InputError, conventions
 from otel_gap.report import plain_words, series
-from otel_gap.report.html import render_report
+from otel_gap.report.html import render_diagnosis, render_report
 from otel_gap.report.html.chain import lay_out
 from otel_gap.report.links import check_trace_url, trace_link
+from otel_gap.threads.dumps import diagnose_files
 from tests.analysis.builders import server, span, trace, waiting_request
 from tests.report.samples import CHAIN, STOCK, analysis_of, cliff, shop, stall, words_of
 
@@ -39,6 +40,26 @@ def test_a_stall_comes_before_any_gap():
     assert answer_of(page_of(*shop(), stall())) == 'shop stalled: 124 threads behind "timer".'
 
 
+def test_the_headline_of_a_dump_counts_every_deadlock(tmp_path):
+    def thread(name, holds, wants):
+        return (
+            f'"{name}" #1 prio=5 tid=0x{holds} nid=0x{holds} waiting for monitor entry\n'
+            "   java.lang.Thread.State: BLOCKED (on object monitor)\n\tat shop.Bank.pay(Bank.java:9)\n"
+            f"\t- waiting to lock <0x{wants:016}> (a shop.Account)\n"
+            f"\t- locked <0x{holds:016}> (a shop.Account)\n\n"
+        )
+
+    dump = tmp_path / "dump.txt"
+    dump.write_text("".join(thread(f"a{n}", n, n + 1) + thread(f"b{n}", n + 1, n) for n in (1, 3, 5)))
+    page = render_diagnosis(diagnose_files([str(dump)]))
+    assert answer_of(page) == "There are 3 deadlocks, with 6 threads held up."
+
+
+def test_a_very_long_name_leaves_room_for_the_cause_and_keeps_its_end():
+    answer = answer_of(page_of(waiting_request(3000, name=f"POST /{'x' * 3000}/pay")))
+    assert answer.endswith('x/pay" of shop lost 3.00 s, probably waiting for a Kafka producer.')
+
+
 def test_every_cause_and_phase_has_plain_words():
     assert set(plain_words.CAUSES) == set(conventions.Cause)
     assert set(plain_words.PHASES) == set(conventions.Phase)
@@ -56,7 +77,7 @@ def test_the_distribution_and_the_course_leave_no_gap_out():
     result = analysis_of(*shop())._result
     sleeps = series.gaps_of(result, 1)
     assert series.distribution(sleeps).values.sum() == 5
-    assert series.course(sleeps, series.export_period(result)).values.sum() == 2000
+    assert [course.values.sum() for course in series.courses(result, 2)] == [3000, 2000, 150]
 
 
 def test_a_cliff_shows_a_falling_rate_beside_a_flat_latency():
@@ -78,7 +99,7 @@ def test_a_baseline_shows_before_and_after_even_for_what_is_gone():
 def test_a_chain_points_back_to_its_root_and_dashes_what_is_inferred():
     steps = lay_out(CHAIN, "timer").steps
     assert [(step.is_root, step.proven) for step in steps] == [(False, True), (True, False), (False, False)]
-    assert steps[2].arrowhead.startswith("M48 141")  # the side of the second box
+    assert [step.target for step in steps] == [1, 2, 1]
 
 
 def test_a_chain_of_the_wrong_types_is_drawn_as_far_as_it_can_be():

@@ -1,4 +1,4 @@
-"""What every page shares: escaping, the security policy and the limit on size."""
+"""Renders templates with what every page shares: escaping, the security policy and the limit on size."""
 
 import base64
 import hashlib
@@ -12,7 +12,8 @@ from markupsafe import Markup
 from otel_gap.durations import format_ms, format_time
 from otel_gap.report import plain_words, wording
 
-_LONGEST_TEXT = 800
+_MAX_TEXT_LENGTH = 1200
+_SCRIPTS = ("waterfall.js", "traces.js", "view.js", "live.js")
 
 
 class Budget:
@@ -38,15 +39,19 @@ def render_part(template: str, **values: object) -> Markup:
     return Markup(text.encode("ascii", "xmlcharrefreplace").decode())
 
 
-def render_page(template: str, **values: object) -> str:
-    style, script = _asset("report.css"), _asset("report.js")
+def render_page(template: str, *, served: bool = False, **values: object) -> str:
+    """A file may load nothing. A page that is `served` may also ask its own server."""
+    style, script = _asset("report.css"), Markup("\n").join(map(_asset, _SCRIPTS))
+    own = "'self'" if served else "'none'"
     policy = (
         f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; img-src data:; "
-        "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+        f"connect-src {own}; base-uri 'none'; form-action {own}; require-trusted-types-for 'script'"
     )
-    return f"{render_part(template, style=style, script=script, policy=Markup(policy), **values)}\n"
+    page = render_part(template, style=style, script=script, policy=Markup(policy), served=served, **values)
+    return f"{page}\n"
 
 
+@cache
 def _asset(name: str) -> Markup:
     return Markup((files(__package__) / "templates" / name).read_text(encoding="ascii"))
 
@@ -57,7 +62,7 @@ def _hash(source: str) -> str:
 
 def _as_shown(value: object) -> object:
     is_text = isinstance(value, str) and not isinstance(value, Markup)
-    return plain_words.shortened(str(value), _LONGEST_TEXT) if is_text else value
+    return plain_words.shortened(str(value), _MAX_TEXT_LENGTH) if is_text else value
 
 
 @cache
@@ -74,6 +79,8 @@ def _environment() -> Environment:
         "ms": format_ms,
         "time": format_time,
         "number": "{:,}".format,
+        "short": plain_words.shortened,
+        "short_names": plain_words.with_short_names,
         "counted": wording.counted,
         "percent": lambda share: "<1%" if 0 < share < 0.005 else f"{share:.0%}",
     }

@@ -1,16 +1,23 @@
 """Lays out the page's small charts. Across, all is in percent, so they stretch while their text does not."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from math import floor, isnan, log10
 
 import numpy as np
 
+from otel_gap.analysis.breakdown import SHORT_GAPS, WORK
 from otel_gap.analysis.cliffs import Cliff
+from otel_gap.analysis.endpoints import Endpoint
 from otel_gap.durations import format_ms, format_time
+from otel_gap.report.plain_words import CAUSES
 from otel_gap.report.series import Series
 
 _NS_PER_DAY = 86_400 * 10**9
+_MAX_SEGMENTS, _MIN_SHARE, _SHADES = 5, 0.005, 3
+_REST = "the rest"
+_SEGMENT_KINDS = {WORK: "work", SHORT_GAPS: "short", _REST: "rest"}
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,7 @@ class Column:
     left: float
     height: float  # percent
     label: str
+    edges: tuple[float, float]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +51,16 @@ class Bar:
     value: str
     width: float
     muted: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Segment:
+    """One part of a stacked bar."""
+
+    label: str
+    share: float
+    left: float
+    style: str  # its classes in report.css
 
 
 def bars(*items: tuple[str, float, bool]) -> list[Bar]:
@@ -66,7 +84,33 @@ def distribution_plot(series: Series) -> Plot:
 
 def course_plot(series: Series) -> Plot:
     step = format_ms((series.edges[1] - series.edges[0]) / 1e6)
-    return _plot(f"Hidden time in each {step} of the export (UTC)", series, _clock(series), format_ms)
+    return _plot(f"Time in gaps, in each {step} (UTC)", series, _clock(series), format_ms)
+
+
+def sparkline(series: Series) -> str:
+    """An SVG path of upright strokes, one unit apart and up to 20 high."""
+    highest = float(series.values.max()) or 1
+    return "".join(
+        f"M{place}.5 20v-{max(round(value / highest * 20), 2)}"
+        for place, value in enumerate(series.values.tolist())
+        if value
+    )
+
+
+def stacked_bar(endpoint: Endpoint) -> list[Segment]:
+    """An endpoint's breakdown, the largest part first."""
+    shares = [(label, ms / endpoint.total_ms) for label, ms in endpoint.breakdown.items() if ms]
+    shown = [(label, share) for label, share in shares[:_MAX_SEGMENTS] if share >= _MIN_SHARE]
+    if shares and (rest := 1 - sum(share for _, share in shown)) >= _MIN_SHARE:
+        shown.append((_REST, rest))
+    segments, left, seen = [], 0.0, Counter[str]()
+    for label, share in shown:
+        kind = "gap" if label in CAUSES else _SEGMENT_KINDS.get(label, "call")
+        style = f"{kind} shade-{seen[kind] % _SHADES}"
+        segments.append(Segment(label=label, share=share, left=round(left * 100, 2), style=style))
+        seen[kind] += 1
+        left += share
+    return segments
 
 
 def cliff_plots(cliff: Cliff, rate: Series, latency: Series) -> list[Plot]:
@@ -101,6 +145,7 @@ def _plot(
                 left=round(number / bins * 100, 2),
                 height=round(max(value / top * 100, 1.5), 1),
                 label=f"{across(edges[number])} to {across(edges[number + 1])}: {up(value)}",
+                edges=(edges[number], edges[number + 1]),
             )
             for number, value in enumerate(series.values.tolist())
             if not isnan(value) and (value or dotted)

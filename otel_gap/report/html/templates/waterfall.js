@@ -1,7 +1,9 @@
 "use strict";
+// Draws a trace, and zooms in it.
 // Other people's text reaches the page only through textContent and setAttribute.
 
 const SHORTEST_VIEW_MS = 0.05;
+const SAME_GAP_MS = 0.1;
 const DEEPEST_INDENT = 16;
 const MIN_DRAG_PX = 5;
 const KEYS = { "+": "in", "=": "in", "-": "out", 0: "all", ArrowLeft: "earlier", ArrowRight: "later" };
@@ -22,8 +24,9 @@ function formatMs(ms, step = ms / 100) {
 
 class Waterfall {
   constructor(figure) {
-    const data = JSON.parse(figure.querySelector("script").textContent);
+    const data = JSON.parse(figure.dataset.waterfall);
     figure.append(document.getElementById("waterfall").content.cloneNode(true));
+    this.origin = data.origin_us;
     this.duration = Math.max(data.duration, SHORTEST_VIEW_MS);
     this.list = figure.querySelector(".rows");
     this.axis = figure.querySelector(".axis .track");
@@ -67,11 +70,28 @@ class Waterfall {
     row.setAttribute("role", "button");
     row.setAttribute("aria-label", row.title);
     row.tabIndex = -1;
+    Object.assign(row, { start, end, ms });
     const margin = (end - start) / 20;
     row.addEventListener("click", () => {
       this.focus(row);
       if (!this.dragged) this.show(start - margin, end + margin);
     });
+    return row;
+  }
+
+  // `gap` is as a link has it: the start in microseconds since 1970, "_", and the length in milliseconds.
+  mark(gap) {
+    const [us, ms] = gap.split("_").map(Number);
+    if (!(us > 0 && ms > 0)) return null;
+    const start = (us - this.origin) / 1000;
+    const distance = (row) => Math.abs(row.start - start) + Math.abs(row.ms - ms);
+    const gaps = this.rows.filter((row) => row.classList.contains("gap"));
+    const [row] = gaps.filter((each) => distance(each) < SAME_GAP_MS).sort((a, b) => distance(a) - distance(b));
+    for (const each of this.rows) each.classList.toggle("own", each === row);
+    const length = row ? row.end - row.start : ms;
+    if (length < this.duration / 10) this.show(start - length, start + 2 * length);
+    else this.move("all");
+    if (row) this.list.scrollTop = row.offsetTop - this.list.clientHeight / 2;
     return row;
   }
 
@@ -149,59 +169,9 @@ class Waterfall {
   }
 }
 
-function setUpOpening(findings) {
-  const draw = (finding) => {
-    for (const figure of finding.open ? finding.querySelectorAll(".waterfall:not(:has(.rows))") : []) {
-      new Waterfall(figure);
-    }
-  };
-  const open = (hash) => {
-    const finding = findings.find((each) => `#${each.id}` === hash);
-    if (finding) Object.assign(finding, { hidden: false, open: true });
-  };
-  for (const finding of findings) finding.addEventListener("toggle", () => draw(finding));
-  for (const link of document.querySelectorAll("a[href^='#']")) {
-    link.addEventListener("click", () => open(link.hash));
-  }
-  open(location.hash);
-  findings.forEach(draw);
-}
-
-function setUpFilter(findings) {
-  const [words, cause, shown] = ["filter", "cause", "shown"].map((id) => document.getElementById(id));
-  const texts = findings.map((finding) =>
-    Array.from(finding.querySelectorAll(".cause, .site, .id"), (part) => part.textContent).join(" ").toLowerCase(),
-  );
-  const apply = () => {
-    const wanted = words.value.toLowerCase().split(/\s+/);
-    findings.forEach((finding, number) => {
-      const hasCause = !cause.value || finding.dataset.cause === cause.value;
-      finding.hidden = !(hasCause && wanted.every((word) => texts[number].includes(word)));
-    });
-    shown.textContent = `${findings.filter((finding) => !finding.hidden).length} of ${findings.length} shown`;
-  };
-  words.addEventListener("input", apply);
-  cause.addEventListener("input", apply);
-  apply();
-}
-
-function setUpSorting(findings) {
-  const buttons = document.querySelectorAll("[data-sort]");
-  for (const button of buttons) {
-    button.addEventListener("click", () => {
-      const { sort: key, order } = button.dataset;
-      const descending = order ? order === "ascending" : button.classList.contains("figure");
-      for (const each of buttons) {
-        delete each.dataset.order;
-        each.setAttribute("aria-pressed", each === button);
-      }
-      button.dataset.order = descending ? "descending" : "ascending";
-      const compare = ["cause", "site"].includes(key) ? (a, b) => a.localeCompare(b) : (a, b) => a - b;
-      const sorted = [...findings].sort((a, b) => compare(a.dataset[key], b.dataset[key]) * (descending ? -1 : 1));
-      document.getElementById("ranked").append(...sorted);
-    });
+// Draws the figures that are in sight and not yet drawn.
+function drawWaterfalls(root) {
+  for (const figure of root.querySelectorAll(".waterfall")) {
+    if (!figure.waterfall && figure.checkVisibility()) figure.waterfall = new Waterfall(figure);
   }
 }
-
-const findings = Array.from(document.querySelectorAll(".finding"));
-if (findings.length) [setUpOpening, setUpFilter, setUpSorting].forEach((setUp) => setUp(findings));
