@@ -6,7 +6,7 @@ ALONE := $(addprefix tests/,agent backends/test_jaeger.py collectors demo)
 # The tests start Python hundreds of times, and each start would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-together test-alone servers test-quick test-lowest lint notebook
+.PHONY: demo test test-together test-alone servers test-quick test-lowest coverage lint notebook
 
 demo: .venv/.demo
 	$(BIN)/otel-gap demo
@@ -26,6 +26,14 @@ test-alone: .venv/.dev
 
 test-quick: .venv/.dev
 	$(BIN)/pytest -m "not slow"
+
+# Branch coverage of the quick tests, or of others: make coverage TESTS=tests/outbox
+TESTS ?= -m "not slow"
+coverage: .venv/.dev
+	$(BIN)/coverage erase
+	-$(BIN)/coverage run -m pytest -q $(TESTS)
+	$(BIN)/coverage combine --quiet
+	$(BIN)/coverage report
 
 # The quick tests, on the oldest version of each dependency that pyproject.toml allows.
 test-lowest:

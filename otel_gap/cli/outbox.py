@@ -1,7 +1,8 @@
-"""`otel-gap outbox relay|status|replay`"""
+"""The commands `otel-gap outbox relay`, `status` and `replay`."""
 
 import json
 import logging
+import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -28,7 +29,7 @@ command = typer.Typer(
 )
 
 _ENV = "OTEL_GAP_OUTBOX_"
-_MAX_RETRIES, _BACKOFF, _LEASE = 10, "30s", "60s"
+_MAX_RETRIES, _BACKOFF, _LEASE, _SQL_TIMEOUT = 10, "30s", "60s", "10s"
 _DEAD_LETTERS_SHOWN = 10
 
 Sql = Annotated[
@@ -48,15 +49,23 @@ KafkaOptions = Annotated[
     str,
     typer.Option(envvar=f"{_ENV}KAFKA_OPTIONS", metavar="JSON", help="More arguments for KafkaProducer."),
 ]
+SqlTimeout = Annotated[
+    str,
+    typer.Option(envvar=f"{_ENV}SQL_TIMEOUT", metavar="DURATION", help="The deadline of a database call."),
+]
 _KAFKA = typer.Option(envvar=f"{_ENV}KAFKA", metavar="HOST:PORT", help="The brokers, with commas between.")
 
 
-class Format(StrEnum):
+class StatusFormat(StrEnum):
+    """How `status` prints."""
+
     TEXT = "text"
     JSON = "json"
 
 
-class _OneLine(logging.Formatter):
+class _LogFormatter(logging.Formatter):
+    """One line for each record, safe for a terminal."""
+
     def format(self, record: logging.LogRecord) -> str:
         level = "warning: " if record.levelno >= logging.WARNING else ""
         return f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {level}{printable(record.getMessage())}"
@@ -64,21 +73,27 @@ class _OneLine(logging.Formatter):
 
 @contextmanager
 def _stores(
-    sql: str | None, redis: str | None = None, prefix: str | None = None
+    sql: str | None,
+    sql_timeout: str,
+    redis: str | None = None,
+    prefix: str | None = None,
+    *,
+    logs_risks: bool = False,
 ) -> Iterator[tuple["SqlStore", "RedisStore | None"]]:
     """With the outbox's log on standard error, and a store's failure as a one-line error."""
     from otel_gap.outbox import OutboxError, redis_store, sql_store
     from otel_gap.outbox.failures import log
 
     handler = logging.StreamHandler()
-    handler.setFormatter(_OneLine())
+    handler.setFormatter(_LogFormatter())
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
+    timeout, prefix = _seconds("--sql-timeout", sql_timeout, "1ms"), prefix or redis_store.DEFAULT_PREFIX
     try:
         yield (
-            sql_store.SqlStore(sql or sql_store.DEFAULT_URL),
-            redis_store.RedisStore(redis, prefix=prefix or redis_store.DEFAULT_PREFIX) if redis else None,
+            sql_store.SqlStore(sql or sql_store.DEFAULT_URL, timeout=timeout),
+            redis_store.RedisStore(redis, prefix=prefix, logs_risks=logs_risks) if redis else None,
         )
     except OutboxError as error:
         raise InputError(str(error)) from None
@@ -114,6 +129,7 @@ def _no_table(store: "SqlStore") -> str:
 def relay(
     kafka: Annotated[str, _KAFKA],
     sql: Sql = None,
+    sql_timeout: SqlTimeout = _SQL_TIMEOUT,
     redis: Redis = None,
     redis_prefix: RedisPrefix = None,
     kafka_options: KafkaOptions = "{}",
@@ -131,23 +147,23 @@ def relay(
 ) -> None:
     """Move overdue messages from Redis to SQL, and send them again. Any number of copies may run."""
     from otel_gap.outbox.failures import log
-    from otel_gap.outbox.relay import Resender
-    from otel_gap.outbox.service import RelayService, start_metric_export, summary
+    from otel_gap.outbox.relay import Relay, start_metric_export, summary
+    from otel_gap.outbox.resender import Resender
     from otel_gap.outbox.status import export_gauges
 
     settings = _kafka(kafka, kafka_options)
     first_wait, pause = _seconds("--backoff", backoff, "1ms"), _seconds("--interval", interval, "1ms")
     held = _seconds("--lease", lease, "1s")
-    with _stores(sql, redis, redis_prefix) as (sql_store, redis_store):
+    with _stores(sql, sql_timeout, redis, redis_prefix, logs_risks=True) as (sql_store, redis_store):
         start_metric_export()
         export_gauges(redis_store, sql_store)
         resender = Resender(sql_store, settings, max_retries=max_retries, backoff=first_wait, lease=held)
         with closing(resender):
-            service = RelayService(redis_store, sql_store, resender, lease=held)
+            service = Relay(redis_store, sql_store, resender, lease=held)
             if once:
                 write_result(f"{summary(service.run_once()) or 'nothing is due'}\n")
                 return
-            first = redis_store.name if redis_store else "no Redis"
+            first = redis_store.connection.name if redis_store else "no Redis"
             log.info(
                 "relaying to %s from %s and %s", ",".join(settings.servers), sql_store.database.name, first
             )
@@ -157,14 +173,17 @@ def relay(
 @command.command()
 def status(
     sql: Sql = None,
+    sql_timeout: SqlTimeout = _SQL_TIMEOUT,
     redis: Redis = None,
     redis_prefix: RedisPrefix = None,
-    output_format: Annotated[Format, typer.Option("--format", help="How to print it.")] = Format.TEXT,
+    output_format: Annotated[
+        StatusFormat, typer.Option("--format", help="How to print it.")
+    ] = StatusFormat.TEXT,
 ) -> None:
     """Show the backlog, the age of its oldest message, and the dead letters."""
     from otel_gap.outbox.status import as_text, measure
 
-    with _stores(sql, redis, redis_prefix) as (sql_store, redis_store):
+    with _stores(sql, sql_timeout, redis, redis_prefix) as (sql_store, redis_store):
         has_table = sql_store.database.has_table()
         if not (has_table or redis_store):
             raise InputError(_no_table(sql_store))
@@ -172,11 +191,11 @@ def status(
         if found.failures:
             raise InputError("; ".join(found.failures))
         dead = sql_store.dead_letters(_DEAD_LETTERS_SHOWN) if has_table else []
-        warnings = (redis_store.risks() if redis_store else []) + (
+        warnings = (redis_store.connection.risks() if redis_store else []) + (
             [] if has_table else [_no_table(sql_store)]
         )
     warn(warnings)
-    if output_format is Format.TEXT:
+    if output_format is StatusFormat.TEXT:
         write_result("".join(f"{printable(line)}\n" for line in as_text(found, dead)))
         return
     document = {
@@ -194,6 +213,7 @@ def status(
 @command.command()
 def replay(
     sql: Sql = None,
+    sql_timeout: SqlTimeout = _SQL_TIMEOUT,
     kafka: Annotated[str | None, _KAFKA] = None,
     kafka_options: KafkaOptions = "{}",
     ids: Annotated[
@@ -202,27 +222,29 @@ def replay(
     topic: Annotated[str | None, typer.Option(metavar="NAME", help="Only those of this topic.")] = None,
 ) -> None:
     """Send dead letters again, with a full set of retries. Without --kafka, the relay sends them."""
-    from otel_gap.outbox.relay import Resender
-    from otel_gap.outbox.service import summary
+    from otel_gap.outbox.relay import summary
+    from otel_gap.outbox.resender import Resender
 
     settings = _kafka(kafka, kafka_options) if kafka else None
-    revived, tally = 0, Counter[str]()
-    with _stores(sql) as (store, _):
+    requeued, counts, stop = 0, Counter[str](), threading.Event()
+    with _stores(sql, sql_timeout) as (store, _):
         if not store.database.has_table():
             raise InputError(_no_table(store))
         resender = settings and Resender(
             store, settings, max_retries=1, backoff=parse_duration(_BACKOFF), lease=parse_duration(_LEASE)
         )
-        for batch in store.revive(ids=ids or (), topic=topic):
-            revived += len(batch)
+        for batch in store.requeue_dead(ids=ids or (), topic=topic):
+            requeued += len(batch)
             # After a failure the rest is left to the relay, rather than wait for Kafka batch by batch.
-            if resender and not tally["failed"]:
-                while not tally["failed"] and (done := resender.resend_batch(batch)):
-                    tally += done
+            if resender:
+                for done in resender.resend_due(stop, among=batch):
+                    counts += done
+                    if counts["failed"]:
+                        stop.set()
         if resender:
             resender.close()
-    if not revived and (ids or topic):
+    if not requeued and (ids or topic):
         raise InputError("no dead letter matches: `otel-gap outbox status` lists the oldest")
-    if waiting := revived - tally["sent"] - tally["dead"]:
-        tally["due"] = waiting
-    write_result(f"{summary(tally) or 'no dead letters'}\n")
+    if waiting := requeued - counts["sent"] - counts["dead"]:
+        counts["due"] = waiting
+    write_result(f"{summary(counts) or 'no dead letters'}\n")

@@ -5,9 +5,10 @@ from ctypes import c_char_p, c_int, c_int16, c_int32, c_size_t, c_void_p
 from enum import IntEnum
 from typing import Any, Self
 
-from otel_gap.demo.relay import Relay
+from otel_gap.demo.proxy import BrokerProxy
 from otel_gap.errors import InputError, require_extra
 
+UNKNOWN_TOPIC = 3
 NOT_LEADER = 6  # an error that clients retry
 TOPIC_AUTHORIZATION_FAILED = 29  # an error that they do not
 
@@ -22,6 +23,7 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "mock_cluster_destroy": (None, [c_void_p]),
     "mock_cluster_bootstraps": (c_char_p, [c_void_p]),
     "mock_topic_create": (c_int, [c_void_p, c_char_p, c_int, c_int]),
+    "mock_topic_set_error": (None, [c_void_p, c_char_p, c_int]),
     "mock_broker_set_down": (c_int, [c_void_p, c_int32]),
     "mock_broker_set_up": (c_int, [c_void_p, c_int32]),
     "mock_broker_set_host_port": (None, [c_void_p, c_int32, c_char_p, c_int]),
@@ -69,13 +71,13 @@ class EmbeddedBroker:
         if not self._cluster:
             raise OSError(f"the embedded broker did not start: {message.value.decode()}")
         host, _, port = library.rd_kafka_mock_cluster_bootstraps(self._cluster).decode().rpartition(":")
-        self._relay = Relay(host, int(port))
-        self._call("broker_set_host_port", _BROKER_ID, host.encode(), self._relay.port)
-        self.bootstrap = f"{host}:{self._relay.port}"
+        self._proxy = BrokerProxy(host, int(port))
+        self._call("broker_set_host_port", _BROKER_ID, host.encode(), self._proxy.port)
+        self.bootstrap = f"{host}:{self._proxy.port}"
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._relay.close()
+        self._proxy.close()
         self._library.rd_kafka_mock_cluster_destroy(self._cluster)
         self._library.rd_kafka_destroy(self._handle)
 
@@ -94,6 +96,10 @@ class EmbeddedBroker:
     def fail_next(self, error: int, request: Request = Request.PRODUCE, count: int = 1) -> None:
         """Answer each of the next `count` such requests with a Kafka error code."""
         self._push(request, error, 0, count)
+
+    def fail_topic(self, name: str, error: int = UNKNOWN_TOPIC) -> None:
+        """Give this error code as the topic's metadata from now on. With 0 the topic is well again."""
+        self._call("topic_set_error", name.encode(), error)
 
     def down(self) -> None:
         """Drop every connection and every new one. The records stay."""

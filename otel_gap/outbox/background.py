@@ -1,4 +1,4 @@
-"""A thread inside the user's process: started on demand, made anew after a fork, and drained at exit."""
+"""The base class of the outbox's background threads in the user's process."""
 
 import atexit
 import threading
@@ -6,17 +6,20 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 
 from otel_gap.forks import after_fork
-from otel_gap.outbox.failures import Complaints, describe
+from otel_gap.outbox.failures import ThrottledWarnings, describe
 
 CLOSE_TIMEOUT = 5.0
 
 
-class Background(ABC):
-    """Its work only saves time: whatever it leaves undone, the relay makes good."""
+class BackgroundWorker(ABC):
+    """A queue and its thread, which starts on demand, starts anew after a fork, and is drained at exit.
+
+    Its work only saves time: whatever it leaves undone, the relay makes good.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._complaints = Complaints()
+        self._warnings = ThrottledWarnings()
         self._reset()
         after_fork(self._reset)
 

@@ -11,7 +11,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 import msgspec
 
 from otel_gap.errors import InputError
-from otel_gap.outbox.failures import Complaints, OutboxError
+from otel_gap.outbox.failures import OutboxError, ThrottledWarnings
 from otel_gap.outbox.outbox import Outbox
 
 MAX_IDS = 1000
@@ -23,10 +23,14 @@ _Send = Callable[[_Event], Awaitable[None]]
 
 
 class _Confirmation(msgspec.Struct):
+    """The body of a request."""
+
     ids: list[str]
 
 
-class _Answer:
+class _Response:
+    """An HTTP response in JSON."""
+
     def __init__(self, status: HTTPStatus, content: object, *headers: tuple[str, str]) -> None:
         self.status = status
         self.body = msgspec.json.encode({"error": content} if isinstance(content, str) else content)
@@ -45,35 +49,37 @@ def checked_secret(secret: str) -> str:
 
 
 class _Endpoint:
+    """The part of the callback that WSGI and ASGI share."""
+
     def __init__(self, outbox: Outbox, secret: str) -> None:
         self._outbox, self._secret = outbox, checked_secret(secret).encode()
-        self._complaints = Complaints()
+        self._warnings = ThrottledWarnings()
 
-    def refusal(self, method: str, authorization: bytes) -> _Answer | None:
+    def refusal(self, method: str, authorization: bytes) -> _Response | None:
         """Decided before any of the body is read."""
         scheme, _, given = authorization.partition(b" ")
         if not (scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), self._secret)):
             challenge = ("www-authenticate", "Bearer")
-            return _Answer(HTTPStatus.UNAUTHORIZED, "send Authorization: Bearer <secret>", challenge)
+            return _Response(HTTPStatus.UNAUTHORIZED, "send Authorization: Bearer <secret>", challenge)
         if method != "POST":
-            return _Answer(HTTPStatus.METHOD_NOT_ALLOWED, "use POST", ("allow", "POST"))
+            return _Response(HTTPStatus.METHOD_NOT_ALLOWED, "use POST", ("allow", "POST"))
         return None
 
-    def answer(self, body: bytes) -> _Answer:
-        too_large = _Answer(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"send at most {MAX_IDS} ids in 64 KiB")
+    def answer(self, body: bytes) -> _Response:
+        too_large = _Response(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"send at most {MAX_IDS} ids in 64 KiB")
         if len(body) > _MAX_BODY:
             return too_large
         try:
             ids = msgspec.json.decode(body, type=_Confirmation).ids
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            return _Answer(HTTPStatus.BAD_REQUEST, f'send {{"ids": ["..."]}} as JSON in UTF-8: {error}')
+            return _Response(HTTPStatus.BAD_REQUEST, f'send {{"ids": ["..."]}} as JSON in UTF-8: {error}')
         if len(ids) > MAX_IDS:
             return too_large
         try:
-            return _Answer(HTTPStatus.OK, self._outbox.confirm(ids))
+            return _Response(HTTPStatus.OK, self._outbox.confirm(ids))
         except OutboxError as error:
-            self._complaints.warn("cannot settle confirmations: %s", error)
-            return _Answer(HTTPStatus.SERVICE_UNAVAILABLE, "a store is unavailable: send these ids again")
+            self._warnings.warn("cannot settle confirmations: %s", error)
+            return _Response(HTTPStatus.SERVICE_UNAVAILABLE, "a store is unavailable: send these ids again")
 
 
 def _read_wsgi_body(environ: WSGIEnvironment) -> bytes:

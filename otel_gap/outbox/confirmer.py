@@ -1,4 +1,4 @@
-"""Confirmations, batched and posted to the callback by a thread of their own."""
+"""The background thread that posts a consumer's confirmations to the callback."""
 
 import json
 import time
@@ -9,7 +9,7 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from urllib.parse import urlsplit
 
 from otel_gap.errors import InputError
-from otel_gap.outbox.background import Background
+from otel_gap.outbox.background import BackgroundWorker
 from otel_gap.outbox.callback import MAX_IDS, checked_secret
 from otel_gap.outbox.failures import describe
 
@@ -20,7 +20,9 @@ _TIMEOUT = 10.0
 _QUEUE_IDS = 100_000
 
 
-class Confirmer(Background):
+class Confirmer(BackgroundWorker):
+    """A queue of handled ids, which it posts in batches until the callback accepts them."""
+
     def __init__(self, url: str, secret: str) -> None:
         try:
             parts = urlsplit(url.strip())
@@ -61,7 +63,7 @@ class Confirmer(Background):
                 return
 
     def _failed(self, reason: str) -> None:
-        self._complaints.warn("cannot confirm to %s (%s); trying again", self._shown, reason)
+        self._warnings.warn("cannot confirm to %s (%s); trying again", self._shown, reason)
 
     def _post_queued(self, queue: deque[str]) -> None:
         """What is in the queue now, up to the first failure."""

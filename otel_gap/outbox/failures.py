@@ -1,11 +1,14 @@
-"""How the outbox tells of a failure: in one line, seldom, and without secrets."""
+"""The outbox's error and log, which tell of a failure in one line and without secrets."""
 
 import logging
 import time
 
+from otel_gap.errors import InputError
+
 log = logging.getLogger("otel_gap.outbox")
 
 _REPEAT_AFTER = 60.0
+_MAX_SECONDS = 365 * 86400
 
 
 class OutboxError(Exception):
@@ -19,8 +22,14 @@ def describe(error: BaseException) -> str:
     return text if text.startswith(name) else f"{name}: {text}".removesuffix(": ")
 
 
-class Complaints:
-    """Logs each kind of warning once a minute at most, since an outage repeats it for every message."""
+def check_seconds(**options: object) -> None:
+    for name, seconds in options.items():
+        if not (isinstance(seconds, int | float) and 0 < seconds <= _MAX_SECONDS):
+            raise InputError(f"{name} is a number of seconds, above 0 and up to a year, not {seconds!r}")
+
+
+class ThrottledWarnings:
+    """A log that gives each kind of warning once a minute at most, since an outage repeats it."""
 
     def __init__(self) -> None:
         self._quiet_until: dict[str, float] = {}

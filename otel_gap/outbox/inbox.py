@@ -1,9 +1,10 @@
-"""The consumer's side: handle each message once, and confirm it."""
+"""`Inbox`, with which a consumer handles each message once and confirms it."""
 
 import inspect
 import time
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import sqlalchemy as sa
@@ -15,7 +16,7 @@ from otel_gap.outbox import telemetry
 from otel_gap.outbox.background import CLOSE_TIMEOUT
 from otel_gap.outbox.confirmer import Confirmer
 from otel_gap.outbox.database import TABLE_OPTIONS, UTC_TIME, Database
-from otel_gap.outbox.failures import Complaints, OutboxError
+from otel_gap.outbox.failures import OutboxError, ThrottledWarnings, check_seconds
 from otel_gap.outbox.message import ID_HEADER, is_id
 
 _Record = TypeVar("_Record")
@@ -53,6 +54,7 @@ class Inbox:
         group: The consumer group. Each group handles a message once.
         sql: The SQLAlchemy URL of the database that remembers ids. All of a group must share it.
         remember_for: Seconds for which an id is remembered.
+        sql_timeout: Seconds after which one of the inbox's own calls to the database fails.
     """
 
     def __init__(
@@ -63,19 +65,21 @@ class Inbox:
         group: str,
         sql: str = "sqlite:///otel-gap-inbox.db",
         remember_for: float = 30 * 86400,
+        sql_timeout: float = 30.0,
     ) -> None:
+        check_seconds(sql_timeout=sql_timeout)
         if not (isinstance(group, str) and 0 < len(group) <= _GROUP_LENGTH):
             raise InputError(f"group is a name of 1 to {_GROUP_LENGTH} characters")
         if not (isinstance(remember_for, int | float) and 0 < remember_for <= _CENTURY):
             raise InputError(f"remember_for is a number of seconds above 0, not {remember_for!r}")
         self._group, self._memory = group, timedelta(seconds=remember_for)
         self._confirmer = Confirmer(callback, secret)
-        self._database = Database(sql, HANDLED)
+        self._database = Database(sql, HANDLED, sql_timeout)
         self._insert = HANDLED.insert().values(
             consumer_group=group, format_version=_FORMAT_VERSION, handled_at=self._database.clock
         )
         self._tracer = trace.get_tracer(telemetry.SCOPE)
-        self._complaints = Complaints()
+        self._warnings = ThrottledWarnings()
         self._forget_at = 0.0
         self._is_closed = False
 
@@ -121,9 +125,9 @@ class Inbox:
     def _handle_once(
         self, message_id: str | None, record: _Record, handler: Callable[[_Record, sa.Connection], object]
     ) -> bool:
-        with self._database.connect() as connection:  # rolls back what was not committed
-            transaction = connection.begin()
-            if message_id and not self._remember(connection, message_id):
+        with self._database.transaction() as (connection, by_deadline):
+            transaction = connection.get_transaction()
+            if message_id and not by_deadline(partial(self._remember, connection, message_id)):
                 return False
             result = handler(record, connection)
             if inspect.isawaitable(result):
@@ -131,36 +135,38 @@ class Inbox:
                 raise TypeError("the handler must do its work before it returns, so it cannot be async")
             if inspect.isgenerator(result) or inspect.isasyncgen(result):
                 raise TypeError("the handler must do its work before it returns, so it cannot yield")
-            if not transaction.is_active:
+            if not (transaction and transaction.is_active):
                 raise OutboxError("the handler ended the inbox's transaction: return to commit, or raise")
-            with self._database.reporting_failures():
-                if self._database.dialect == "postgresql":
-                    # After a failed statement that the handler caught, COMMIT would quietly roll back.
-                    connection.exec_driver_sql("SELECT 1")
-                transaction.commit()
+            by_deadline(partial(self._commit, connection))
         return True
 
     def _remember(self, connection: sa.Connection, message_id: str) -> bool:
         """Whether the id is new. While another consumer handles it, this waits for the outcome."""
-        with self._database.reporting_failures():
-            try:
-                connection.execute(self._insert, {"id": message_id})
-            except sa.exc.IntegrityError:
-                return False
+        try:
+            connection.execute(self._insert, {"id": message_id})
+        except sa.exc.IntegrityError:
+            return False
         return True
+
+    def _commit(self, connection: sa.Connection) -> None:
+        if self._database.dialect == "postgresql":
+            # After a failed statement that the handler caught, COMMIT would quietly roll back.
+            connection.exec_driver_sql("SELECT 1")
+        connection.commit()
 
     def _forget_old_ids(self) -> None:
         """A batch before each message, until none is left; then nothing for a while."""
         if time.monotonic() < self._forget_at:
             return
         self._forget_at = time.monotonic() + _FORGET_EVERY
-        is_ours = HANDLED.c.consumer_group == self._group
         try:
-            with self._database.transaction() as connection:
-                is_old = HANDLED.c.handled_at < self._database.now(connection) - self._memory
-                query = sa.select(HANDLED.c.id).where(is_ours, is_old).limit(_FORGET_ROWS)
-                if ids := connection.scalars(query).all():
-                    connection.execute(HANDLED.delete().where(is_ours, HANDLED.c.id.in_(ids), is_old))
-                    self._forget_at = 0.0
+            if self._database.run(self._delete_old_ids):
+                self._forget_at = 0.0
         except OutboxError as error:
-            self._complaints.warn("cannot forget old ids: %s", error)
+            self._warnings.warn("cannot forget old ids: %s", error)
+
+    def _delete_old_ids(self, connection: sa.Connection, now: datetime) -> bool:
+        is_old = (HANDLED.c.consumer_group == self._group) & (HANDLED.c.handled_at < now - self._memory)
+        if ids := connection.scalars(sa.select(HANDLED.c.id).where(is_old).limit(_FORGET_ROWS)).all():
+            connection.execute(HANDLED.delete().where(is_old, HANDLED.c.id.in_(ids)))
+        return bool(ids)

@@ -22,7 +22,7 @@ Headers = list[tuple[str, bytes]]
 
 
 class Message(msgspec.Struct, frozen=True):
-    """The names of these fields are part of the stored format."""
+    """A Kafka record to be sent. The names of its fields are part of the stored format."""
 
     topic: str
     key: bytes | None

@@ -1,4 +1,4 @@
-"""The producer's side: store a message, hand it to Kafka without waiting, and delete it once confirmed."""
+"""`Outbox`, which stores a message, hands it to Kafka without waiting, and deletes it once confirmed."""
 
 import re
 import time
@@ -12,14 +12,13 @@ from otel_gap.errors import InputError
 from otel_gap.forks import fork_safe
 from otel_gap.outbox import redis_store, sql_store, telemetry
 from otel_gap.outbox.background import CLOSE_TIMEOUT
-from otel_gap.outbox.failures import Complaints, OutboxError, log
+from otel_gap.outbox.failures import OutboxError, ThrottledWarnings, check_seconds
 from otel_gap.outbox.message import ID_HEADER, Headers, Message, encode, header_size, is_id, new_id
 from otel_gap.outbox.producer import KafkaSettings
 from otel_gap.outbox.sender import Sender
 
 _TOPIC = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
-_REDIS_REST = 2.0  # seconds without Redis after it fails, so that few callers pay its timeout
-_YEAR = 365 * 86400
+_REDIS_PAUSE = 2.0  # seconds without Redis after it fails, so that few callers pay its timeout
 
 
 def _as_bytes(data: object, what: str) -> bytes:
@@ -50,6 +49,9 @@ class Outbox:
         redis: The URL of the Redis that is tried first.
         due_after: Seconds after which a message that is not confirmed is sent again.
         redis_timeout: Seconds after which Redis counts as slow, and SQL takes the message.
+        sql_timeout: Seconds after which a call to the database fails. `send` ends within the two timeouts.
+        redis_replicas: How many replicas must have a message, or else SQL takes it. By default one, if
+            the primary has any.
         redis_prefix: Keeps apart the outboxes that share a Redis.
         kafka_options: More arguments for kafka-python's `KafkaProducer`, such as those for TLS and SASL.
     """
@@ -62,22 +64,26 @@ class Outbox:
         redis: str | None = None,
         due_after: float = 180.0,
         redis_timeout: float = 0.25,
+        sql_timeout: float = sql_store.DEFAULT_TIMEOUT,
+        redis_replicas: int | None = None,
         redis_prefix: str = redis_store.DEFAULT_PREFIX,
         kafka_options: Mapping[str, Any] | None = None,
     ) -> None:
-        for name, seconds in (("due_after", due_after), ("redis_timeout", redis_timeout)):
-            if not (isinstance(seconds, int | float) and 0 < seconds <= _YEAR):
-                raise InputError(f"{name} is a number of seconds, above 0 and up to a year, not {seconds!r}")
+        check_seconds(due_after=due_after, redis_timeout=redis_timeout, sql_timeout=sql_timeout)
+        if not (redis_replicas is None or (type(redis_replicas) is int and redis_replicas >= 0)):
+            raise InputError(f"redis_replicas is a count, or None, not {redis_replicas!r}")
         self._kafka = KafkaSettings(kafka, kafka_options)
-        self._sql = sql_store.SqlStore(sql)
-        self._redis = (
-            redis_store.RedisStore(redis, prefix=redis_prefix, timeout=redis_timeout) if redis else None
-        )
+        self._sql = sql_store.SqlStore(sql, timeout=sql_timeout)
+        self._redis = None
+        if redis:
+            self._redis = redis_store.RedisStore(
+                redis, prefix=redis_prefix, timeout=redis_timeout, replicas=redis_replicas, logs_risks=True
+            )
         self._due_after = due_after
         self._sender = Sender(self._kafka, due_after)
-        self._complaints = Complaints()
-        self._redis_rests_until = 0.0
-        self._is_redis_checked = self._is_closed = False
+        self._warnings = ThrottledWarnings()
+        self._redis_paused_until = 0.0
+        self._is_closed = False
         self._tracer = trace.get_tracer(telemetry.SCOPE)
         self._settled = metrics.get_meter(telemetry.SCOPE).create_counter(
             conventions.OUTBOX_SETTLED, "{message}", "Confirmed messages, by the store they were deleted from"
@@ -164,12 +170,12 @@ class Outbox:
     def _store(self, message_id: str, message: Message) -> str:
         """The name of the store that took it."""
         entry = encode(message)
-        is_resting = time.monotonic() < self._redis_rests_until
+        is_paused = time.monotonic() < self._redis_paused_until
         redis_error = None
-        if self._redis and not is_resting:
+        if self._redis and not is_paused:
             if not (redis_error := self._try_redis(self._redis, message_id, entry)):
                 return "redis"
-            self._complaints.warn("%s; messages go to SQL meanwhile", redis_error)
+            self._warnings.warn("%s; messages go to SQL meanwhile", redis_error)
         # A write that Redis was slow to answer may still land. Both copies have one id, so the worst
         # that follows is a repeat, which the consumer drops and confirms.
         try:
@@ -177,7 +183,7 @@ class Outbox:
         except OutboxError as sql_error:
             if (
                 self._redis
-                and is_resting
+                and is_paused
                 and not (redis_error := self._try_redis(self._redis, message_id, entry))
             ):
                 return "redis"
@@ -187,17 +193,11 @@ class Outbox:
 
     def _try_redis(self, redis: redis_store.RedisStore, message_id: str, entry: bytes) -> OutboxError | None:
         try:
-            if not self._is_redis_checked:
-                risks = redis.risks()
-                if not self._is_redis_checked:  # other threads asked at the same time
-                    self._is_redis_checked = True
-                    for risk in risks:
-                        log.warning("%s", risk)
             redis.add(message_id, entry, self._due_after)
         except OutboxError as error:
-            self._redis_rests_until = time.monotonic() + _REDIS_REST
+            self._redis_paused_until = time.monotonic() + _REDIS_PAUSE
             return error
-        self._redis_rests_until = 0.0
+        self._redis_paused_until = 0.0
         return None
 
     def _count_settled(self, in_redis: int, in_sql: int) -> None:

@@ -1,4 +1,4 @@
-"""The first store: Redis. Every step is one script, timed by Redis's own clock.
+"""The messages that wait in Redis, the first store. Every step is one script, timed by Redis's own clock.
 
 A shard has five keys, all in one cluster slot:
 
@@ -11,27 +11,17 @@ A shard has five keys, all in one cluster slot:
 
 import secrets
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlsplit
 
-import redis
-from redis.backoff import NoBackoff
-from redis.connection import parse_url
-from redis.exceptions import RedisClusterException
-from redis.retry import Retry
-
-from otel_gap.errors import InputError
-from otel_gap.outbox.failures import OutboxError, describe
 from otel_gap.outbox.message import SHARDS, shard_of
+from otel_gap.outbox.redis_connection import RedisConnection
 
 DEFAULT_PREFIX = "otel-gap:outbox"
 
 _KEYS = ("due", "entries", "lease", "moving", "confirmed")
 _LAYOUT = "v1"
-_CLUSTER = "+cluster"
 _BATCH_ENTRIES = 500
 _BATCH_BYTES = 4 * 2**20
 _UNKNOWN, _SETTLED, _MOVING = range(3)
@@ -80,6 +70,11 @@ for _, id in ipairs(ARGV) do
 end
 return redis.call('SMEMBERS', confirmed)
 """
+_POSTPONE = """
+for i = 2, #ARGV do
+  if redis.call('ZREM', due, ARGV[i]) == 1 then redis.call('ZADD', due, now + ARGV[1], ARGV[i]) end
+end
+"""
 _RELEASE = """
 for i = 2, #ARGV do redis.call('SREM', confirmed, ARGV[i]) end
 if redis.call('GET', lease) == ARGV[1] then redis.call('DEL', lease) end
@@ -91,7 +86,9 @@ return {redis.call('ZCARD', due), first and age(redis.call('HGET', entries, firs
 
 
 @dataclass(frozen=True)
-class Overdue:
+class OverdueEntry:
+    """A message that was not confirmed by its due time."""
+
     id: str
     entry: bytes  # empty if Redis evicted it
     age: float
@@ -99,39 +96,31 @@ class Overdue:
 
 @dataclass(frozen=True)
 class ShardClaim:
+    """One mover's lease on a shard, and the batch that it is to move."""
+
     shard: int
     token: str
-    overdue: list[Overdue]
-
-
-def _address(url: str) -> str:
-    """The URL without its secrets. A parser's own complaint can quote a password, so none is shown."""
-    try:
-        options, parts = parse_url(url), urlsplit(url)  # type: ignore[no-untyped-call]
-    except ValueError:
-        options, parts = {}, urlsplit("")
-    if not ("host" in options or "path" in options) or "@" in parts.path + parts.query + parts.fragment:
-        raise InputError(
-            "the Redis URL is not valid: write redis://[user:password@]host[:port][/db], "
-            "and percent-encode the password"
-        )
-    if "decode_responses" in options:
-        raise InputError("entries are binary: take decode_responses out of the Redis URL")
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    overdue: list[OverdueEntry]
 
 
 class RedisStore:
-    def __init__(self, url: str, *, prefix: str = DEFAULT_PREFIX, timeout: float = 5.0) -> None:
-        scheme, separator, rest = url.strip().partition("://")
-        self._is_cluster = scheme.endswith(_CLUSTER)
-        self._url = scheme.removesuffix(_CLUSTER) + separator + rest
-        self.name = f"Redis at {_address(self._url)}"
+    """Unconfirmed messages in Redis, by due time."""
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        prefix: str = DEFAULT_PREFIX,
+        timeout: float = 5.0,
+        replicas: int | None = None,
+        logs_risks: bool = False,
+    ) -> None:
+        self.connection = RedisConnection(url, timeout=timeout, replicas=replicas, logs_risks=logs_risks)
         self._keys = [[f"{prefix}:{_LAYOUT}:{{{shard}}}:{key}" for key in _KEYS] for shard in range(SHARDS)]
-        self._timeout = timeout
-        self._client: Any = None
 
     def add(self, message_id: str, entry: bytes, due_after: float) -> None:
-        self._run(_ADD, shard_of(message_id), message_id, entry, round(due_after * 1000))
+        keys = self._keys[shard_of(message_id)]
+        self.connection.run_replicated(_PRELUDE + _ADD, keys, message_id, entry, round(due_after * 1000))
 
     def confirm(self, ids: Iterable[str]) -> tuple[list[str], list[str]]:
         """Delete these. Returns the ids that were on their way to SQL, and those that were not here."""
@@ -149,15 +138,19 @@ class RedisStore:
         found = self._run(_CLAIM, shard, token, round(lease * 1000), _BATCH_ENTRIES, _BATCH_BYTES)
         if not isinstance(found, list):
             return None
-        overdue = [Overdue(member.decode(), entry, max(age, 0) / 1000) for member, entry, age in found]
+        overdue = [OverdueEntry(member.decode(), entry, max(age, 0) / 1000) for member, entry, age in found]
         return ShardClaim(shard, token, overdue)
 
-    def finish(self, claim: ShardClaim, delete_rows: Callable[[list[str]], object]) -> None:
+    def finish(self, claim: ShardClaim, moved: list[str], delete_rows: Callable[[list[str]], object]) -> None:
         """Remove entries that SQL now holds, and have the rows of those confirmed meanwhile deleted."""
-        members = self._run(_REMOVE_MOVED, claim.shard, *(entry.id for entry in claim.overdue))
+        members = self._run(_REMOVE_MOVED, claim.shard, *moved)
         confirmed = [member.decode() for member in members]
         delete_rows(confirmed)
         self._run(_RELEASE, claim.shard, claim.token, *confirmed)
+
+    def postpone(self, claim: ShardClaim, ids: list[str], seconds: float) -> None:
+        if ids:
+            self._run(_POSTPONE, claim.shard, round(seconds * 1000), *ids)
 
     def release(self, claim: ShardClaim) -> None:
         self._run(_RELEASE, claim.shard, claim.token)
@@ -167,49 +160,8 @@ class RedisStore:
         counts, ages = zip(*(self._run(_MEASURE, shard) for shard in range(SHARDS)), strict=True)
         return sum(counts), max(0, *ages) / 1000
 
-    def risks(self) -> list[str]:
-        """The settings of this Redis that can lose accepted messages."""
-        with self._connected() as client:
-            try:
-                # INFO, because hosted services turn CONFIG off.
-                nodes = client.get_primaries() if self._is_cluster else [None]
-                infos = [(client.get_redis_connection(node) if node else client).info() for node in nodes]
-            except redis.ResponseError:
-                return [f"{self.name} refuses INFO: check by hand that it persists and does not evict"]
-        # The keys that hold messages never expire, so a volatile-* policy leaves them alone.
-        policies = {str(info.get("maxmemory_policy")) for info in infos}
-        risks = [
-            f"{self.name} evicts keys ({policy}), which loses messages: set maxmemory-policy noeviction"
-            for policy in sorted(policies)
-            if policy.startswith("allkeys")
-        ]
-        if any(info.get("aof_enabled") == 0 for info in infos):
-            risks.append(f"{self.name} can lose messages when it restarts: set appendonly yes")
-        return risks
-
     def close(self) -> None:
-        if client := self._client:
-            self._client = None
-            client.close()
+        self.connection.close()
 
     def _run(self, script: str, shard: int, *arguments: str | bytes | int) -> Any:
-        with self._connected() as client:
-            return client.eval(_PRELUDE + script, len(_KEYS), *self._keys[shard], *arguments)
-
-    @contextmanager
-    def _connected(self) -> Iterator[Any]:
-        try:
-            # Made on first use, because a cluster's client connects at once. Its pool minds forks.
-            if self._client is None:
-                kind: Any = redis.RedisCluster if self._is_cluster else redis.Redis
-                self._client = kind.from_url(
-                    self._url,
-                    socket_timeout=self._timeout,
-                    socket_connect_timeout=self._timeout,
-                    retry=Retry(NoBackoff(), 0),
-                    max_connections=2**20,
-                )
-            yield self._client
-        # A TypeError is an unknown option in the URL.
-        except (redis.RedisError, RedisClusterException, OSError, TypeError) as error:
-            raise OutboxError(f"{self.name} failed: {describe(error)}") from None
+        return self.connection.run(_PRELUDE + script, self._keys[shard], *arguments)

@@ -1,139 +1,105 @@
-"""The two jobs of `otel-gap outbox relay`: move overdue entries to SQL, and send due rows again."""
+"""The process behind `otel-gap outbox relay`, which runs the mover and the resender."""
 
+import os
+import signal
 import threading
-import time
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from importlib import import_module
 
 from opentelemetry import metrics
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+from opentelemetry.sdk.resources import Resource
 
-from otel_gap import conventions
-from otel_gap.forks import fork_safe
-from otel_gap.outbox import telemetry
-from otel_gap.outbox.failures import Complaints, OutboxError, describe
-from otel_gap.outbox.message import SHARDS, Message, UnreadableEntryError, decode
-from otel_gap.outbox.producer import TOO_LATE, KafkaSettings, Producer
-from otel_gap.outbox.redis_store import Overdue, RedisStore
-from otel_gap.outbox.sql_store import ClaimedRow, NewRow, Outcome, SqlStore
+from otel_gap.errors import InputError
+from otel_gap.outbox.failures import OutboxError, ThrottledWarnings, log
+from otel_gap.outbox.mover import move_overdue
+from otel_gap.outbox.redis_store import RedisStore
+from otel_gap.outbox.resender import Resender
+from otel_gap.outbox.sql_store import SqlStore
 
-_LONGEST_BACKOFF = 3600.0
-_NEVER_CONFIRMED = "Kafka took it, but no consumer confirmed it"
-
-
-def _row_for(overdue: Overdue) -> NewRow:
-    if not overdue.entry:
-        return NewRow(overdue.id, "", None, b"", None, overdue.age, "Redis lost the entry: does it evict?")
-    try:
-        message = decode(overdue.entry)
-    except UnreadableEntryError as error:
-        return NewRow(overdue.id, "", None, overdue.entry, None, overdue.age, str(error))
-    return NewRow(overdue.id, message.topic, message.key, overdue.entry, 0.0, overdue.age)
+_WORDS = {
+    "moved": "moved to SQL",
+    "sent": "sent again",
+    "failed": "not taken by Kafka",
+    "dead": "kept as dead letters",
+    "due": "left for the relay to send",
+}
 
 
-def move(redis: RedisStore, sql: SqlStore, *, lease: float, stop: threading.Event) -> Counter[str]:
-    """Move all that is overdue. An entry leaves Redis only after its row is committed."""
-    tally: Counter[str] = Counter()
-    shards, failure = list(range(SHARDS)), None
-    while shards and not stop.is_set():
-        shard = shards.pop(0)
-        try:
-            claim = redis.claim(shard, lease)
-        except OutboxError as error:
-            failure = error  # in a cluster, the other shards may be well
-            continue
-        if claim is None:
-            continue
-        rows = [_row_for(overdue) for overdue in claim.overdue]
-        try:
-            sql.add(rows)
-            redis.finish(claim, sql.delete)
-        except OutboxError:
-            with suppress(OutboxError):
-                redis.release(claim)
-            raise
-        tally.update("dead" if row.due_after is None else "moved" for row in rows)
-        shards.append(shard)
-    if failure:
-        raise failure
-    return tally
+def summary(counts: Counter[str]) -> str:
+    return ", ".join(f"{counts[name]:,} {words}" for name, words in _WORDS.items() if counts[name])
 
 
-class Resender:
-    """Sends due rows with acks=all. A row stays until it is confirmed, and backs off meanwhile."""
+def start_metric_export() -> None:
+    """Over OTLP, if the environment names an endpoint and no launcher has set up the SDK."""
 
-    def __init__(
-        self, sql: SqlStore, kafka: KafkaSettings, *, max_retries: int, backoff: float, lease: float
-    ) -> None:
-        self._sql, self._kafka = sql, kafka
-        self._max_retries, self._backoff, self._lease = max_retries, backoff, lease
-        self._producer: Producer | None = None
-        self._missing_topics: set[str] = set()
-        self._complaints = Complaints()
-        self._retries = metrics.get_meter(telemetry.SCOPE).create_counter(
-            conventions.OUTBOX_RETRIES, "{message}", "Attempts to send a message again"
+    def setting(name: str) -> str | None:
+        return os.environ.get(f"OTEL_EXPORTER_OTLP_METRICS_{name}") or os.environ.get(
+            f"OTEL_EXPORTER_OTLP_{name}"
         )
-        fork_safe(self._retries)
-        self._retries.add(0)  # a rate misses the first event of a new series
 
-    def resend_batch(self, among: Sequence[str] | None = None) -> Counter[str]:
-        """How many were `sent`, `failed` or `dead`. Empty once nothing is due."""
-        # Sending ends well inside the lease, so that no other relay takes over a row in flight.
-        deadline = time.monotonic() + self._lease * 2 / 3
-        token, rows = self._sql.claim(self._lease, among)
-        outcomes, messages = {}, {}
-        for row in rows:
-            if row.retry_count >= self._max_retries:
-                outcomes[row.id] = Outcome(row.retry_count, None, row.last_error or _NEVER_CONFIRMED)
-                continue
-            try:
-                messages[row.id] = decode(row.entry)
-            except UnreadableEntryError as error:
-                outcomes[row.id] = Outcome(row.retry_count, None, str(error))
-        tally = +Counter(dead=len(outcomes))
-        errors = self._deliver(messages, deadline) if messages else {}
-        for row in rows:
-            if row.id in messages:
-                outcomes[row.id] = self._after_attempt(row, errors[row.id])
-                tally["failed" if errors[row.id] else "sent"] += 1
-        self._retries.add(len(messages))
-        if reason := next(filter(None, errors.values()), None):
-            self._complaints.warn("cannot send to Kafka: %s", reason)
-        self._sql.settle_claim(token, outcomes)
-        return tally
+    is_off = os.environ.get("OTEL_METRICS_EXPORTER") == "none"
+    if is_off or not setting("ENDPOINT") or isinstance(metrics.get_meter_provider(), MeterProvider):
+        return
+    protocol = "grpc" if setting("PROTOCOL") == "grpc" else "http"
+    try:
+        exporters = import_module(f"opentelemetry.exporter.otlp.proto.{protocol}.metric_exporter")
+    except ImportError:
+        raise InputError(
+            f"for metrics, run: pip install opentelemetry-exporter-otlp-proto-{protocol}"
+        ) from None
+    resource = Resource.create()
+    if str(resource.attributes["service.name"]).startswith("unknown_service"):
+        resource = resource.merge(Resource({"service.name": "otel-gap-outbox-relay"}))
+    reader = PeriodicExportingMetricReader(exporters.OTLPMetricExporter())
+    metrics.set_meter_provider(MeterProvider([reader], resource))  # it exports once more at exit
 
-    def close(self) -> None:
-        if producer := self._producer:
-            self._producer = None
-            producer.close()
 
-    def _after_attempt(self, row: ClaimedRow, error: str | None) -> Outcome:
-        wait = min(self._backoff * 2.0 ** min(row.retry_count, 64), max(_LONGEST_BACKOFF, self._backoff))
-        return Outcome(row.retry_count + 1, wait, error)
+class Relay:
+    """The two jobs, each in a thread of its own, so that a slow broker holds up no move."""
 
-    def _deliver(self, messages: dict[str, Message], deadline: float) -> dict[str, str | None]:
+    def __init__(self, redis: RedisStore | None, sql: SqlStore, resender: Resender, *, lease: float) -> None:
+        self._redis, self._sql, self._resender, self._lease = redis, sql, resender, lease
+        self._stop = threading.Event()
+
+    def run_once(self) -> Counter[str]:
+        """One pass of each job. Rows are sent even if Redis fails, which is raised afterwards."""
         try:
-            self._producer = producer = self._producer or Producer(
-                self._kafka, acks="all", timeout=min(self._lease / 3, 30), block=min(self._lease / 6, 5)
-            )
-        except Exception as error:  # no broker, or an option's value that kafka-python refuses
-            return dict.fromkeys(messages, describe(error))
-        by_topic = defaultdict(list)
-        for message_id, message in messages.items():
-            by_topic[message.topic].append(message_id)
-        errors: dict[str, str | None] = {}
-        # Topics that were missing last time go last, so that the wait for them costs the others nothing.
-        for topic in sorted(by_topic, key=self._missing_topics.__contains__):
-            ids = by_topic[topic]
-            if time.monotonic() >= deadline:
-                errors |= dict.fromkeys(ids, TOO_LATE)
-            elif reason := producer.find_topic(topic):
-                self._missing_topics.add(topic)
-                errors |= dict.fromkeys(ids, reason)
-            else:
-                self._missing_topics.discard(topic)
-                results, in_time = producer.deliver([messages[message_id] for message_id in ids], deadline)
-                errors.update(zip(ids, results, strict=True))
-                if not in_time:
-                    self.close()  # or it would go on trying after the lease
-        return errors
+            counts = sum(self._move(), Counter[str]())
+        finally:
+            resent = sum(self._resender.resend_due(self._stop), Counter[str]())
+        return counts + resent
+
+    def run(self, interval: float) -> None:
+        """Until SIGTERM or SIGINT, after which the batches in flight are finished."""
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._on_signal)
+        jobs = self._move, partial(self._resender.resend_due, self._stop, interval=interval)
+        with ThreadPoolExecutor(thread_name_prefix="otel-gap-outbox-relay") as threads:
+            for job in [threads.submit(self._repeat, job, interval) for job in jobs]:
+                job.result()
+
+    def _on_signal(self, number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # a second one ends it at once, which loses nothing
+        self._stop.set()
+
+    def _repeat(self, job: Callable[[], Iterator[Counter[str]]], interval: float) -> None:
+        warnings = ThrottledWarnings()
+        try:
+            while not self._stop.is_set():
+                try:
+                    for counts in filter(None, job()):
+                        log.info("%s", summary(counts))
+                except OutboxError as error:
+                    warnings.warn("%s; trying again", error)
+                self._stop.wait(interval)
+        finally:
+            self._stop.set()  # half a relay would look healthy, so a bug in one job ends both
+
+    def _move(self) -> Iterator[Counter[str]]:
+        if self._redis:
+            yield move_overdue(self._redis, self._sql, lease=self._lease, stop=self._stop)

@@ -1,4 +1,4 @@
-"""What the stores hold, for `otel-gap outbox status` and for the relay's gauges."""
+"""The backlog and the dead letters, for `otel-gap outbox status` and for the relay's gauges."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -18,8 +18,8 @@ _FRESH_FOR = 1.0  # long enough for the three gauges of one collection to share 
 
 
 @dataclass
-class Status:
-    """A store that failed has no figures, since a zero would read as good news."""
+class OutboxStatus:
+    """What the stores hold. One that failed has no figures, since a zero would read as good news."""
 
     backlog: dict[str, int] = field(default_factory=dict)  # by store; without dead letters
     oldest_age: float | None = None
@@ -27,8 +27,8 @@ class Status:
     failures: list[str] = field(default_factory=list)
 
 
-def measure(redis: RedisStore | None, sql: SqlStore | None) -> Status:
-    status, ages = Status(), []
+def measure(redis: RedisStore | None, sql: SqlStore | None) -> OutboxStatus:
+    status, ages = OutboxStatus(), []
     try:
         if redis:
             status.backlog["redis"], age = redis.measure()
@@ -45,7 +45,7 @@ def measure(redis: RedisStore | None, sql: SqlStore | None) -> Status:
     return status
 
 
-def as_text(status: Status, dead: list[DeadLetter]) -> list[str]:
+def as_text(status: OutboxStatus, dead: list[DeadLetter]) -> list[str]:
     total = sum(status.backlog.values())
     names = {"redis": "Redis", "sql": "SQL"}
     shares = ", ".join(f"{count:,} in {names[store]}" for store, count in status.backlog.items())
@@ -69,10 +69,10 @@ def as_text(status: Status, dead: list[DeadLetter]) -> list[str]:
 
 
 def export_gauges(redis: RedisStore | None, sql: SqlStore) -> None:
-    latest, stale_at = Status(), 0.0
+    latest, stale_at = OutboxStatus(), 0.0
 
     def observer(
-        read: Callable[[Status], Iterable[tuple[float | None, dict[str, str]]]],
+        read: Callable[[OutboxStatus], Iterable[tuple[float | None, dict[str, str]]]],
     ) -> list[Callable[[CallbackOptions], list[Observation]]]:
         def observe(_: CallbackOptions) -> list[Observation]:
             nonlocal latest, stale_at

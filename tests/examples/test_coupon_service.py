@@ -69,10 +69,14 @@ def test_the_outbox_form_answers_while_kafka_is_frozen_and_the_finding_is_gone(t
     assert set(waits.change) == {"gone"}
 
 
-def test_the_drill_kills_every_part_and_loses_nothing():
+def test_the_drill_breaks_every_part_and_loses_nothing():
     command = [sys.executable, ROOT / "benchmarks" / "outbox_drill.py", "--messages", "200"]
+    # A send or a failover that never ends still fails it. How long they take is for the benchmark.
+    command += ["--database", "postgresql", "--slack", "30"]
     run = subprocess.run(command, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
     result = json.loads(run.stdout)
     assert (result["accepted"], result["lost"], result["handled_twice"]) == (200, 0, 0)
-    assert {"producer", "relay", "consumer", "broker"} <= set(result["kills_by_part"])
+    faults = {"producer", "relay", "consumer", "broker", "redis", "failover", "database", "topic", "clock"}
+    assert set(result["kills_by_part"]) == faults
+    assert result["refused"] >= 2

@@ -55,7 +55,7 @@ def sql_url(request, sqlite_url):
 
 @pytest.fixture
 def sql(sql_url):
-    store = SqlStore(sql_url)
+    store = SqlStore(sql_url, timeout=60)
     with closing(store.database):
         yield store
 
@@ -87,11 +87,12 @@ def nowhere():
 
 @pytest.fixture
 def make_outbox(nowhere, sqlite_url, prefix):
-    """Unless told otherwise: on SQLite, patient with Redis, and with Kafka down."""
+    """Unless told otherwise: on SQLite, patient with the stores, and with Kafka down."""
     with ExitStack() as stack:
 
         def make(broker=None, **options):
             defaults = {"kafka": nowhere, "sql": sqlite_url, "redis_prefix": prefix, "redis_timeout": 60}
+            defaults["sql_timeout"] = 60
             if broker:
                 defaults |= {"kafka": broker.bootstrap, "kafka_options": {"api_version": (2, 3, 0)}}
             outbox = Outbox(**defaults | options)

@@ -5,15 +5,17 @@ import subprocess
 import sys
 import textwrap
 import threading
+from collections import Counter
 from contextlib import closing, contextmanager
 from datetime import datetime
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
+from confluent_kafka import Consumer, TopicPartition
 from werkzeug.serving import make_server
 
 from otel_gap.outbox.message import ID_HEADER, Message, encode, new_id
+from otel_gap.outbox.mover import move_overdue
 from otel_gap.outbox.producer import KafkaSettings
-from otel_gap.outbox.relay import Resender, move
+from otel_gap.outbox.resender import Resender
 from otel_gap.outbox.sql_store import RECORDS, NewRow
 from tests.support import eventually
 
@@ -52,7 +54,7 @@ def read(bootstrap, count, topic=TOPIC):
     config = {"bootstrap.servers": bootstrap, "group.id": "reader", "enable.auto.commit": False}
     records = []
     with closing(Consumer(config | {"log_level": 0, "fetch.wait.max.ms": 20})) as consumer:
-        consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
+        consumer.assign([TopicPartition(topic, 0, 0)])
 
         def has_all():
             records.extend(r for r in consumer.consume(count - len(records), 0.02) if not r.error())
@@ -79,19 +81,28 @@ def add_overdue(redis, **fields):
 
 
 def rows(sql):
-    with sql.database.transaction() as connection:
-        return {row.id: row for row in connection.execute(RECORDS.select())}
+    return sql.database.run(
+        lambda connection, _: {row.id: row for row in connection.execute(RECORDS.select())}
+    )
+
+
+def update(sql, condition, **values):
+    sql.database.run(
+        lambda connection, _: connection.execute(RECORDS.update().where(condition).values(values))
+    )
 
 
 def make_due(sql):
     """As if every back-off and lease had run out."""
-    with sql.database.transaction() as connection:
-        waiting = RECORDS.c.due_at.is_not(None)
-        connection.execute(RECORDS.update().where(waiting).values(due_at=datetime(2000, 1, 1)))
+    update(sql, RECORDS.c.due_at.is_not(None), due_at=datetime(2000, 1, 1))
 
 
 def move_all(redis, sql):
-    return move(redis, sql, lease=60, stop=threading.Event())
+    return move_overdue(redis, sql, lease=60, stop=threading.Event())
+
+
+def resend(resender):
+    return sum(resender.resend_due(threading.Event()), Counter())
 
 
 def resender(sql, bootstrap, *, options=EMBEDDED, **policy):

@@ -1,5 +1,6 @@
 """The callback endpoint, served for real as WSGI and as ASGI."""
 
+import asyncio
 import socket
 import threading
 from contextlib import contextmanager
@@ -92,3 +93,13 @@ def test_a_store_that_is_down_is_a_503_that_names_no_host(serve, make_outbox, no
 def test_there_is_no_endpoint_without_a_secret(make_outbox, app, secret):
     with pytest.raises(InputError, match="needs a secret"):
         app(make_outbox(), secret=secret)
+
+
+def test_a_websocket_is_closed(make_outbox):
+    sent = []
+
+    async def send(event):
+        sent.append(event)
+
+    asyncio.run(asgi_app(make_outbox(), secret=SECRET)({"type": "websocket"}, None, send))
+    assert sent == [{"type": "websocket.close"}]

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import threading
 
 import pytest
 from opentelemetry import metrics
@@ -14,9 +15,12 @@ from werkzeug import Request, Response
 
 from otel_gap import conventions
 from otel_gap.cli.main import main
+from otel_gap.demo.broker import TOPIC_AUTHORIZATION_FAILED
 from otel_gap.outbox.failures import log
+from otel_gap.outbox.relay import Relay
 from otel_gap.outbox.sql_store import SqlStore
-from tests.outbox.support import EMBEDDED, TOPIC, add_overdue, id_of, new_row, read, rows, serving
+from otel_gap.outbox.status import measure
+from tests.outbox.support import EMBEDDED, TOPIC, add_overdue, id_of, new_row, read, resender, rows, serving
 from tests.servers import running
 from tests.servers.redis import Redis
 from tests.support import eventually, otel_gap_cli
@@ -100,6 +104,7 @@ def test_bad_input_is_one_line_without_secrets(cli, sql, nowhere, tmp_path):
         ((*relay, "--kafka-options", "{sasl_plain_password: hunter2}"), "is a JSON object"),
         ((*relay, "--lease", "60"), "--lease: '60' is not a duration"),
         ((*relay, "--interval", "0"), "--interval must be at least 1ms"),
+        (("status", "--sql-timeout", "0"), "--sql-timeout must be at least 1ms"),
         (("replay", "--id", "f" * 32), "no dead letter matches"),
     ]:
         code, _, error = cli(*arguments)
@@ -185,3 +190,53 @@ def test_confirmations_are_counted_by_store_from_zero(make_outbox, sql, redis_se
     outbox.confirm(ids)
     outbox.confirm(ids)
     assert settled() == {"redis": 3, "sql": 1}
+
+
+def test_status_counts_the_dead_letters_that_it_does_not_list(cli, sql):
+    sql.add([new_row(due_after=None) for _ in range(13)])
+    assert cli("status")[1].splitlines()[-1] == "  and 3 more"
+
+
+def test_a_database_that_is_down_gives_no_figures(nowhere):
+    status = measure(None, SqlStore(f"postgresql+psycopg://user@{nowhere}/db"))
+    assert (status.backlog, status.oldest_age, status.dead_letters, len(status.failures)) == (
+        {},
+        None,
+        None,
+        1,
+    )
+
+
+def test_after_a_refusal_replay_leaves_the_rest_to_the_relay(cli, sql, broker, monkeypatch):
+    monkeypatch.setattr("otel_gap.outbox.sql_store._BATCH_ROWS", 1)
+    sql.add([new_row(due_after=None) for _ in range(3)])
+    broker.fail_next(TOPIC_AUTHORIZATION_FAILED)
+    assert cli("replay", *kafka_flags(broker))[:2] == (
+        0,
+        "1 not taken by Kafka, 3 left for the relay to send\n",
+    )
+
+
+def test_a_missing_exporter_prints_its_install_command(cli, nowhere, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://{nowhere}")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
+    monkeypatch.delenv("OTEL_METRICS_EXPORTER", raising=False)
+    monkeypatch.setattr(metrics, "get_meter_provider", metrics.NoOpMeterProvider)
+    monkeypatch.setitem(sys.modules, "opentelemetry.exporter.otlp.proto.grpc.metric_exporter", None)
+    code, _, error = cli("relay", "--once", "--kafka", nowhere)
+    assert (code, "pip install opentelemetry-exporter-otlp-proto-grpc" in error) == (2, True)
+
+
+def test_the_relay_outlasts_a_database_that_is_not_there_yet(tmp_path, broker, monkeypatch, caplog):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)  # it is not on the main thread here
+    sql = SqlStore(f"sqlite:///{tmp_path}/later/outbox.db", timeout=60)
+    with resender(sql, broker.bootstrap) as sending:
+        relay = Relay(None, sql, sending, lease=60)
+        (thread := threading.Thread(target=relay.run, args=(0.01,), daemon=True)).start()
+        eventually(lambda: "unable to open database file; trying again" in caplog.text, "a warning")
+        (tmp_path / "later").mkdir()
+        sql.add([row := new_row()])
+        assert id_of(read(broker.bootstrap, 1)[0]) == row.id
+        relay._on_signal(signal.SIGTERM, None)
+        thread.join(60)
+    assert not thread.is_alive()

@@ -12,9 +12,10 @@ pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 # The child writes once before its parent has closed the file, and once after.
 FORKING = """
     import gc, os, sys, threading
-    from otel_gap.outbox import OutboxError
+    from otel_gap.outbox import OutboxError, fork_lock
     from otel_gap.outbox.sql_store import NewRow, SqlStore
 
+    fork_lock._FORK_TIMEOUT = float(sys.argv[3])
     store, inside, forked = SqlStore(sys.argv[1]), threading.Event(), threading.Event()
     (written, has_written), (closed, has_closed) = os.pipe(), os.pipe()
 
@@ -51,11 +52,11 @@ FORKING = """
 
 
 def test_a_fork_waits_for_a_transaction_and_the_childs_rows_last(sqlite_url):
-    accepted = run_program(FORKING, sqlite_url, 0.2).stdout.split()
+    accepted = run_program(FORKING, sqlite_url, 0.2, 60).stdout.split()
     assert sorted(rows(SqlStore(sqlite_url))) == sorted(accepted) == ["first", "parent", "second"]
 
 
 def test_a_child_that_inherits_an_open_file_refuses_what_it_would_lose(sqlite_url):
-    result = run_program(FORKING, sqlite_url, 60)
+    result = run_program(FORKING, sqlite_url, 60, 0.1)
     assert list(rows(SqlStore(sqlite_url))) == result.stdout.split() == ["parent"]
     assert "was in use when this process was forked" in result.stderr

@@ -194,3 +194,31 @@ def test_a_redirect_is_reported_and_not_followed(make_inbox, callback, caplog):
 def test_a_bad_callback_url_is_refused(make_inbox, url):
     with pytest.raises(InputError, match="callback URL is not valid"):
         make_inbox(callback=url)
+
+
+@pytest.mark.parametrize("option", [{"group": ""}, {"remember_for": 0}, {"sql_timeout": "1s"}])
+def test_a_bad_option_is_refused_by_name(make_inbox, option):
+    with pytest.raises(InputError, match=f"{next(iter(option))} is a"):
+        make_inbox(**option)
+
+
+def test_a_closed_or_unreachable_inbox_handles_nothing(make_inbox, nowhere, caplog):
+    inbox, handled = make_inbox(sql=f"postgresql+psycopg://user@{nowhere}/db"), []
+    with pytest.raises(OutboxError, match="SQL at postgresql"):
+        inbox.handle(new_record(), lambda *_: handled.append(True))
+    inbox.close()
+    with pytest.raises(OutboxError, match="closed"):
+        inbox.handle(new_record(), lambda *_: handled.append(True))
+    assert not handled
+    assert "cannot forget old ids" in caplog.text
+
+
+def test_a_handler_that_holds_sqlite_makes_another_thread_fail_and_not_hang(make_inbox):
+    inbox = make_inbox(sql_timeout=0.001)
+    inbox._forget_at = float("inf")
+
+    def handle_in_another_thread(*_):
+        with ThreadPoolExecutor() as threads, pytest.raises(OutboxError, match="another thread has had it"):
+            threads.submit(inbox.handle, new_record(), ignore).result()
+
+    assert inbox.handle(new_record(), handle_in_another_thread)

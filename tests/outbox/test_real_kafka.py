@@ -2,8 +2,7 @@
 
 import os
 import random
-import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from opentelemetry import trace
@@ -14,8 +13,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from otel_gap.outbox import Inbox, wsgi_app
 from otel_gap.outbox.message import ID_HEADER, Message
-from otel_gap.outbox.producer import KafkaSettings, Producer
-from tests.outbox.support import SECRET, id_of, move_all, read, resender, rows, run_program, serving
+from otel_gap.outbox.producer import Delivery, KafkaSettings, NonBlockingProducer
+from tests.outbox.support import SECRET, id_of, move_all, read, resend, resender, rows, run_program, serving
 from tests.servers.kafka import shared_kafka
 from tests.servers.pythons import with_packages
 from tests.support import eventually
@@ -69,7 +68,7 @@ def test_all_of_a_message_survives_a_retry_and_its_confirmation_ends_it(
     assert len(large) > 2**20 - 500
     eventually(lambda: move_all(redis, sql) is not None and len(rows(sql)) == 4, "the move")
     with resender(sql, kafka.bootstrap, options={}) as relay:
-        assert relay.resend_batch() == {"sent": 4}
+        assert resend(relay) == {"sent": 4}
 
     records = read(kafka.bootstrap, 4, topic)
     assert {id_of(record): (record.key(), record.value()) for record in records} == expected
@@ -107,20 +106,28 @@ def test_the_stock_instrumentation_keeps_the_trace_and_the_largest_message_still
 
 
 def test_a_frozen_broker_is_noticed_although_the_client_reports_success(kafka, topic):
-    messages = [Message(topic, None, bytes(900_000), [])] * 40  # more than the sockets hold
-    with closing(Producer(KafkaSettings(kafka.bootstrap), acks=0, timeout=60, block=60)) as producer:
-        assert producer.find_topic(topic) is None
-        assert producer.deliver(messages[:1], time.monotonic() + 60) == ([None], True)
+    settings = KafkaSettings(kafka.bootstrap, {"send_buffer_bytes": 2**15})
+    with closing(NonBlockingProducer(settings, acks=0, timeout=60)) as producer:
+
+        def deliver(timeout):
+            delivery = Delivery(producer, [Message(topic, None, bytes(200_000), [])], topic_wait=60)
+            with suppress(TimeoutError):
+                eventually(delivery.advance, "the delivery", timeout, interval=0.01)
+            return delivery
+
+        assert deliver(60).errors == [None]
         with kafka.frozen():
-            _, in_time = producer.deliver(messages, time.monotonic() + 1.5)
-    assert not in_time
+            deliveries = (deliver(0.5) for _ in range(200))  # far more than the sockets hold
+            stuck = next(delivery for delivery in deliveries if not delivery.advance())
+            eventually(lambda: stuck.advance() or stuck.errors == [None], "the client to report success")
+            assert not stuck.advance()
 
 
 FORKING = """
     import os, sys, time
     from otel_gap.outbox import Outbox, background
 
-    background.Background.close.__defaults__ = (60,)  # a busy machine must not fail the test
+    background.BackgroundWorker.close.__defaults__ = (60,)  # a busy machine must not fail the test
     outbox, topic = Outbox(kafka=sys.argv[1], sql=sys.argv[2]), sys.argv[3]
     print(outbox.send(topic, "before"), flush=True)
     while outbox._sender._queues:

@@ -10,8 +10,8 @@ import pytest
 
 from otel_gap.outbox import OutboxError
 from otel_gap.outbox.message import decode, shard_of
+from otel_gap.outbox.mover import move_overdue
 from otel_gap.outbox.redis_store import RedisStore
-from otel_gap.outbox.relay import move
 from otel_gap.outbox.sql_store import SqlStore
 from tests.outbox.support import TOPIC, add_overdue, move_all, rows
 from tests.servers import free_port
@@ -71,7 +71,7 @@ def test_several_movers_drain_a_backlog_in_one_pass(redis, sql, keys_left):
     sent |= {add_overdue(redis, key=None) for _ in range(50)}
     with ThreadPoolExecutor() as threads:
         tallies = list(threads.map(lambda _: move_all(redis, sql), range(3)))
-    assert sum(tally["moved"] for tally in tallies) == len(sent)
+    assert sum(counts["moved"] for counts in tallies) == len(sent)
     assert set(rows(sql)) == sent
     assert keys_left() == []
 
@@ -131,7 +131,7 @@ def test_a_mover_that_outlives_its_lease_deletes_no_row_and_frees_no_other_lease
     second = add_overdue(redis)
     redis.claim(shard_of(second), lease=600)
 
-    redis.finish(stale, sqlite.delete)
+    redis.finish(stale, [first], sqlite.delete)
     assert list(rows(sqlite)) == [first]
     assert redis.claim(shard_of(second), lease=600) is None
 
@@ -182,7 +182,7 @@ def test_unreadable_and_evicted_entries_become_dead_letters_beside_the_good(redi
 def test_a_slow_redis_is_passed_over_and_its_late_write_makes_no_second_message(
     make_outbox, redis_server, redis, sqlite, monkeypatch, keys_left
 ):
-    monkeypatch.setattr("otel_gap.outbox.outbox._REDIS_REST", 3600)
+    monkeypatch.setattr("otel_gap.outbox.outbox._REDIS_PAUSE", 3600)
     outbox = make_outbox(redis=redis_server.url, redis_timeout=0.5, due_after=0.001)
     eventually(lambda: outbox._try_redis(outbox._redis, "0" * 32, b"warm-up") is None, "a connection")
     redis.confirm(["0" * 32])
@@ -197,7 +197,7 @@ def test_a_slow_redis_is_passed_over_and_its_late_write_makes_no_second_message(
 
 
 def test_an_outage_of_redis_loses_nothing_and_it_is_used_again_afterwards(make_outbox, sqlite, monkeypatch):
-    monkeypatch.setattr("otel_gap.outbox.outbox._REDIS_REST", 0)
+    monkeypatch.setattr("otel_gap.outbox.outbox._REDIS_PAUSE", 0)
     with Redis("--appendfsync", "always") as server:
         outbox = make_outbox(redis=server.url)
         before = outbox.send(TOPIC, b"value")
@@ -211,9 +211,9 @@ def test_an_outage_of_redis_loses_nothing_and_it_is_used_again_afterwards(make_o
         assert outbox.confirm([before, outbox.send(TOPIC, b"value")])["redis"] == 2
 
 
-def test_a_resting_redis_is_tried_when_sql_fails_too(make_outbox, redis_server, redis, nowhere):
+def test_a_paused_redis_is_tried_when_sql_fails_too(make_outbox, redis_server, redis, nowhere):
     outbox = make_outbox(redis=redis_server.url, sql=f"mariadb+pymysql://user@{nowhere}/db")
-    outbox._redis_rests_until = float("inf")
+    outbox._redis_paused_until = float("inf")
     outbox.send(TOPIC, b"value")
     assert redis.measure()[0] == 1
 
@@ -231,7 +231,7 @@ def test_a_full_redis_sends_messages_to_sql_and_still_drains(make_outbox, prefix
 
 
 def test_a_redis_that_evicts_or_forgets_is_warned_of_once(make_outbox, redis, caplog):
-    assert redis.risks() == []
+    assert redis.connection.risks() == []
     settings = ("--maxmemory-policy", "allkeys-lru", "--appendonly", "no", "--rename-command", "CONFIG", "")
     with Redis(*settings) as server:
         outbox = make_outbox(redis=server.url)
@@ -258,7 +258,7 @@ def test_a_cluster_takes_every_script(make_outbox, prefix, sqlite):
         sent = [outbox.send(TOPIC, b"value", key=str(number)) for number in range(40)]
         assert outbox.confirm(sent[:20])["redis"] == 20
         with closing(RedisStore(url, prefix=prefix, timeout=60)) as redis:
-            assert redis.risks() == []
+            assert redis.connection.risks() == []
             eventually(lambda: move_all(redis, sqlite) is not None and not redis.measure()[0], "the move")
     assert set(rows(sqlite)) == set(sent[20:])
 
@@ -267,4 +267,4 @@ def test_a_stopped_mover_takes_nothing_more(redis, sqlite):
     add_overdue(redis)
     stop = threading.Event()
     stop.set()
-    assert not move(redis, sqlite, lease=60, stop=stop)
+    assert not move_overdue(redis, sqlite, lease=60, stop=stop)

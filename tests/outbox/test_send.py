@@ -119,6 +119,7 @@ def test_any_key_can_be_stored(make_outbox, sql, sql_url, key):
         (TOPIC, {"value": {"a": 1}}, TypeError, "the value must be bytes or str, not dict"),
         (TOPIC, {"value": b"v", "key": 7}, TypeError, "the key must be"),
         (TOPIC, {"value": b"v", "headers": {"a": None}}, TypeError, "the header 'a'"),
+        (TOPIC, {"value": b"v", "headers": {1: b"v"}}, TypeError, "a header's name must be str"),
         (TOPIC, {"value": bytes(2**20)}, ValueError, "max_request_size is 1,048,576"),
     ],
 )
@@ -138,6 +139,15 @@ def test_what_kafka_would_never_take_is_refused_unstored(
         ({"kafka_options": {"lingerms": 1}}, "'lingerms' is not an option"),
         ({"due_after": 0}, "due_after is a number of seconds"),
         ({"due_after": "3m"}, "due_after is a number of seconds"),
+        ({"sql_timeout": 0}, "sql_timeout is a number of seconds"),
+        ({"redis_replicas": -1}, "redis_replicas is a count"),
+        ({"redis": "redis+cluster://127.0.0.1:1", "redis_replicas": 1}, "does not work with a cluster"),
+        ({"redis": "redis+sentinel://:hunter2@127.0.0.1:1"}, "/service"),
+        ({"redis": "redis+sentinel://:hunter2@127.0.0.1:1,/outbox"}, "/service"),
+        ({"redis": "redis+sentinel://:hunter2@127.0.0.1:x/outbox"}, "/service"),
+        ({"redis": "redis+other://127.0.0.1:1"}, "Redis URL is not valid"),
+        ({"kafka_options": {"max_request_size": "1m"}}, "a number of bytes"),
+        ({"sql": "postgresql+psycopg_async://127.0.0.1:1/db"}, "is asynchronous"),
         ({"sql": "sqlite://"}, "needs the path of a file"),
         ({"sql": "user:hunter2@127.0.0.1/db"}, "SQL URL is not valid"),
         ({"sql": "mysql+pymysql://user:a@hunter2@127.0.0.1/db"}, "percent-encode"),
@@ -182,7 +192,7 @@ def test_a_program_exits_with_kafka_down_and_has_loaded_no_data_library(nowhere,
         import sys
         from otel_gap.outbox import Outbox, background
 
-        background.Background.close.__defaults__ = (0.1,)
+        background.BackgroundWorker.close.__defaults__ = (0.1,)
         print(Outbox(kafka=sys.argv[1], sql=sys.argv[2]).send("coupons", "value"))
         assert not {"pandas", "pyarrow", "duckdb", "numpy", "otel_gap.agent"} & set(sys.modules)
         """,
@@ -207,13 +217,41 @@ def test_attempts_to_reach_a_broker_that_is_down_close_their_clients(nowhere):
         """
         import contextlib, gc, os, sys
         from kafka.errors import KafkaError
-        from otel_gap.outbox.producer import KafkaSettings, Producer
+        from otel_gap.outbox.producer import KafkaSettings, NonBlockingProducer
 
         gc.disable()  # in a quiet process, old cycles are not collected for hours
         for _ in range(3):
             with contextlib.suppress(KafkaError):
-                Producer(KafkaSettings(sys.argv[1]), acks=0, timeout=0.05, block=0.05)
+                NonBlockingProducer(KafkaSettings(sys.argv[1]), acks=0, timeout=0.05)
         assert not [fd for fd in os.scandir("/proc/self/fd") if "eventpoll" in os.readlink(fd)]
         """,
         nowhere,
     )
+
+
+def test_confirm_refuses_one_string(make_outbox):
+    with pytest.raises(TypeError, match="a list of ids"):
+        make_outbox().confirm("f" * 32)
+
+
+def test_a_first_attempt_that_the_client_refuses_is_warned_of(make_outbox, broker, monkeypatch, caplog):
+    monkeypatch.setattr(KafkaProducer, "send", lambda *_, **__: 1 / 0)
+    with make_outbox(broker) as outbox:
+        outbox.send(TOPIC, b"value")
+        eventually(
+            lambda: "(ZeroDivisionError: division by zero); the relay will" in caplog.text, "a warning"
+        )
+
+
+def test_a_producer_that_writes_nothing_is_replaced(make_outbox, broker, monkeypatch, caplog):
+    outbox = make_outbox(broker)
+    outbox.send(TOPIC, b"value")
+    read(broker.bootstrap, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(sender, "_TIMEOUT", 0.01)
+        patch.setattr(outbox._sender._producer, "has_unwritten_bytes", lambda: True)
+        outbox.send(TOPIC, b"value")
+        eventually(lambda: "the broker took nothing" in caplog.text, "a warning")
+    broker.create_topic("later", 1)
+    later = outbox.send("later", b"value")
+    assert id_of(read(broker.bootstrap, 1, "later")[0]) == later

@@ -9,6 +9,7 @@ import pytest
 
 from tests.servers import collector, jaeger, java_agent, kafka, opensearch, prometheus, seaweedfs, zipkin
 from tests.servers.pythons import python_with
+from tests.servers.redis import valkey_program
 
 SERVERS = {
     "Collector": collector.otelcol,
@@ -17,6 +18,7 @@ SERVERS = {
     "Jaeger 1": jaeger.jaeger_1_program,
     "Kafka": kafka.kafka_libraries,
     "Java agent": java_agent.java_agent,
+    "Valkey": valkey_program,
     "Zipkin": zipkin.zipkin_jar,
     "SeaweedFS": seaweedfs.weed,
     "OpenSearch": opensearch.opensearch_environment,

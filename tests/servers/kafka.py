@@ -143,7 +143,11 @@ class Kafka:
     """A broker for the length of a `with` block.
 
     Clients connect to `bootstrap`, or to `proxy.bootstrap` to have their acks delayed.
+    Arguments are more lines for its properties.
     """
+
+    def __init__(self, *properties):
+        self._more_properties = properties
 
     def __enter__(self):
         self._java = (program("java"), *QUICK_JVM, "-cp", kafka_libraries() / "*")
@@ -155,6 +159,7 @@ class Kafka:
             self._properties = self._folder / "server.properties"
             self._properties.write_text(
                 _PROPERTIES.format(**ports, proxy=self.proxy.port, data=self._folder / "data")
+                + "\n".join(self._more_properties)
             )
             storage = ("kafka.tools.StorageTool", "format", "-t", _CLUSTER_ID, "-c", self._properties)
             install_step(*self._java, *storage)
@@ -202,6 +207,13 @@ class Kafka:
 
         eventually(is_led, f"a leader for {name}")
         return name
+
+    def delete_topic(self, name):
+        from confluent_kafka.admin import AdminClient
+
+        admin = AdminClient({"bootstrap.servers": self.bootstrap, "log_level": 0})
+        admin.delete_topics([name])[name].result(60)
+        eventually(lambda: name not in admin.list_topics(timeout=60).topics, f"{name} to go")
 
     def limit_producer(self, client_id, bytes_per_second):
         """Set a client quota."""

@@ -20,6 +20,7 @@ def postgres():
         command = [programs / "postgres", "-D", data, "-h", "127.0.0.1", "-p", port, "-k", "", "-F"]
         command += ["-c", "timezone=Asia/Seoul"]
         with running(command, folder / "log", server.answers, **options) as process:
+            server.pid = process.pid
             try:
                 yield server
             finally:

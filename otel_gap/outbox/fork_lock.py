@@ -12,24 +12,24 @@ from contextlib import contextmanager
 
 from otel_gap.outbox.failures import OutboxError
 
-_FORK_WAITS = 2.0  # seconds; the transaction may be a handler's, and be waiting for that very fork
+_FORK_TIMEOUT = 2.0  # seconds; the transaction may be a handler's, and be waiting for that very fork
 
-_gates: "weakref.WeakSet[ForkGate]" = weakref.WeakSet()
+_locks: "weakref.WeakSet[ForkLock]" = weakref.WeakSet()
 _inherited: set[str] = set()  # by path, since SQLite shares a file's state among a process's connections
 _forking = threading.local()
 
 
-class ForkGate:
-    """Lets one thread at a time use the file, or else fork."""
+class ForkLock:
+    """A lock that lets one thread at a time use the file, or else fork."""
 
     def __init__(self, path: str, close: Callable[[], None], timeout: float) -> None:
         self._path, self._close, self._timeout = path, close, timeout
         self._lock = threading.RLock()
         self._uses = 0
-        _gates.add(self)
+        _locks.add(self)
 
     @contextmanager
-    def using(self) -> Iterator[None]:
+    def held(self) -> Iterator[None]:
         if self._path in _inherited:
             raise OutboxError(
                 f"SQLite at {self._path} was in use when this process was forked: "
@@ -45,27 +45,29 @@ class ForkGate:
             lock.release()
 
 
-def _shut_gates() -> None:
-    _forking.shut = shut = []
-    for gate in list(_gates):
-        if gate._path not in _inherited and gate._lock.acquire(timeout=_FORK_WAITS):
-            shut.append(gate)
-            if not gate._uses:  # or else this very thread is in a transaction
-                gate._close()
+def _before_fork() -> None:
+    _forking.taken = taken = []
+    for each in list(_locks):
+        if each._path not in _inherited and each._lock.acquire(timeout=_FORK_TIMEOUT):
+            taken.append(each)
+            if not each._uses:  # or else this very thread is in a transaction
+                each._close()
 
 
-def _open_gates() -> None:
-    for gate in vars(_forking).pop("shut", ()):
-        gate._lock.release()
+def _after_fork_in_parent() -> None:
+    for each in vars(_forking).pop("taken", ()):
+        each._lock.release()
 
 
-def _renew_gates() -> None:
-    shut = vars(_forking).pop("shut", ())
-    for gate in _gates:
-        gate._lock = threading.RLock()
-        if gate._uses or gate not in shut:
-            _inherited.add(gate._path)
+def _after_fork_in_child() -> None:
+    taken = vars(_forking).pop("taken", ())
+    for each in _locks:
+        each._lock = threading.RLock()
+        if each._uses or each not in taken:
+            _inherited.add(each._path)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_shut_gates, after_in_parent=_open_gates, after_in_child=_renew_gates)
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
+    )

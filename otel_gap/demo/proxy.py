@@ -1,4 +1,4 @@
-"""Stands before librdkafka's mock broker, to correct the two answers in which it differs from Kafka.
+"""A proxy for librdkafka's mock broker, which corrects the two answers in which it differs from Kafka.
 
 It answers `acks=0`, which Kafka never does. And it refuses a new ApiVersions request in a layout that the
 Java client reads as a long throttle.
@@ -17,8 +17,8 @@ _API_VERSIONS, _UNSUPPORTED_VERSION = 18, 35
 _REFUSAL = struct.pack(">hihhh", _UNSUPPORTED_VERSION, 1, _API_VERSIONS, 0, 2)  # "I have versions 0 to 2"
 
 
-class Relay:
-    """Listens on a free port of the broker's host, until it is closed."""
+class BrokerProxy:
+    """A proxy that listens on a free port of the broker's host, until it is closed."""
 
     def __init__(self, host: str, port: int) -> None:
         self._broker = host, port
