@@ -98,6 +98,7 @@ QUEUE_STAMP = (
 # No proxy holds a request for so long: the stamp is forged, or its clock is in another time zone.
 MAX_QUEUED_NS = 15 * 60 * 10**9
 
+SERVE_SCOPE = "otel_gap.serve"  # of the `gap` spans that a receiver sends on, which are no evidence
 DEFAULT_MIN_GAP = "100ms"
 DEFAULT_STALL_AFTER = "30s"
 
@@ -114,6 +115,8 @@ BASIS = "otel_gap.basis"
 DETAIL = "otel_gap.detail"
 POSITION = "otel_gap.position"  # on a `gap` span, only `scattered`, `inside` or `queued`
 PROFILE = "otel_gap.profile"  # JSON: milliseconds of CPU by function
+FINDING = "otel_gap.finding"  # this and the next only on a receiver's `gap` span
+ADVICE = "otel_gap.advice"
 THREAD_CPU_MS = "otel_gap.thread.cpu_ms"
 GC_MS = "otel_gap.thread.gc_ms"
 

@@ -75,6 +75,7 @@ _AGENTS_MIN_NS = round(parse_duration(conventions.DEFAULT_MIN_GAP) * 1e9)
 def agent_evidence(forest: Forest) -> pa.Table:
     """One row of `SCHEMA` for each of the agent's `wait` and `gap` spans."""
     has_cause = forest.has_detail(conventions.CAUSE) & (forest.parent >= 0)
+    has_cause &= ~forest.labels("scope").is_in(conventions.SERVE_SCOPE)
     is_report = forest.named(conventions.DELIVER_SPAN, conventions.STALL_SPAN, among=has_cause)
     if not len(rows := np.flatnonzero(has_cause & ~is_report)):
         return SCHEMA.empty_table()

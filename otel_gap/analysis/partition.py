@@ -72,6 +72,7 @@ class Part:
     ignored: Counter[str | None]  # the gaps that each rule of `ignore` matched; under None, any rule
     gaps: pa.Table  # see `gap_table.SCHEMA`
     entries: pa.Table  # each entry span's endpoint, as a key and by its columns, and its times
+    entry_rows: Ints  # their rows among the spans, if no span was there twice
     times: pa.Table  # see `breakdown.time_by_label`
     savings: pa.Table  # without the gaps of `site`, a call of `endpoint` would be `saved_ns` shorter
     calls: pa.Table  # see `traits.count_calls`
@@ -165,6 +166,7 @@ def analyze_partition(
                 "long_by_design": forest.long_by_design[entries],
             }
         ),
+        entry_rows=entries,
         times=time_by_label(forest, coverage, in_parent, gaps, labels, endpoint),
         savings=_savings(
             forest, gaps, Labels.of(table["site"]), np.flatnonzero(hidden), depth, wanted, endpoint

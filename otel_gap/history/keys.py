@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 Keys = NDArray[np.int64]
 _GENERATIONS = 8
+REMEMBERED_TRACES = 2_000_000  # for a look-up by id
 
 
 class RecentKeys:
@@ -27,7 +28,7 @@ class RecentKeys:
 
     def has(self, keys: Keys) -> NDArray[np.bool_]:
         found = among(keys, self._newest)
-        for generation in self._older:
+        for generation in tuple(self._older):  # another thread may add
             found |= among(keys, generation)
         return found
 

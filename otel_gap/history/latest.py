@@ -20,7 +20,7 @@ from otel_gap.analysis.resolved import resolve_spans
 from otel_gap.analysis.result import Result, summarize
 from otel_gap.analysis.selection import Selection
 from otel_gap.api import Analysis, analyze
-from otel_gap.history.keys import RecentKeys, hashed
+from otel_gap.history.keys import REMEMBERED_TRACES, RecentKeys, hashed
 from otel_gap.history.queries import (
     Overview,
     Query,
@@ -35,7 +35,6 @@ from otel_gap.history.queries import (
 
 _COURSE_STEPS = 60
 _TABLES_OVERHEAD = 32_768  # bytes of Arrow's and Python's objects, whatever the tables hold
-_REMEMBERED_TRACES = 2_000_000
 _REUSE = 4  # an analysis serves for so many times as long as it took, so that open pages leave time to intake
 
 
@@ -57,13 +56,16 @@ class _Cached(NamedTuple):
 class LatestHistory:
     """One thread adds."""
 
-    def __init__(self, selection: Selection, max_bytes: int, is_waiting: Callable[[str], bool]) -> None:
-        self._selection, self._max_bytes, self._is_waiting = selection, max_bytes, is_waiting
+    def __init__(
+        self, selection: Selection, max_bytes: int, doubt: Callable[[str], TraceState | None]
+    ) -> None:
+        """`doubt` says if a trace is still waiting, or was incomplete."""
+        self.selection, self._max_bytes, self._doubt = selection, max_bytes, doubt
         self._lock = threading.Lock()  # guards the next five
         self._batches: deque[_Batch] = deque()
         self._size = self._added = 0
-        self._seen = RecentKeys(_REMEMBERED_TRACES)
-        self._with_gaps = RecentKeys(_REMEMBERED_TRACES)
+        self._seen = RecentKeys(REMEMBERED_TRACES)
+        self._with_gaps = RecentKeys(REMEMBERED_TRACES)
         self._analysing = threading.Lock()  # each analysis takes memory
         self._cached: _Cached | None = None
 
@@ -94,8 +96,8 @@ class LatestHistory:
             return None
         return analyze(
             pa.concat_tables(batch.spans for batch in batches),
-            min_gap=timedelta(microseconds=self._selection.min_gap_ns / 1000),
-            ignore=self._selection.ignore,
+            min_gap=timedelta(microseconds=self.selection.min_gap_ns / 1000),
+            ignore=self.selection.ignore,
             since=_moment(since_ns),
             until=_moment(until_ns),
         )
@@ -122,7 +124,7 @@ class LatestHistory:
         ).narrowed(query)
 
     def _result(self, since_ns: int | None, until_ns: int | None) -> Result:
-        selection = replace(self._selection, since_ns=since_ns, until_ns=until_ns)
+        selection = replace(self.selection, since_ns=since_ns, until_ns=until_ns)
         with self._analysing:
             cached, added, began = self._cached, self._added, time.monotonic()
             if cached and cached.selection == selection and (cached.added == added or began < cached.expires):
@@ -162,10 +164,8 @@ class LatestHistory:
             state = TraceState.GAPS
         elif had_gaps:
             state = TraceState.GAPS_NOT_KEPT
-        elif self._is_waiting(trace_id):
-            state = TraceState.WAITING
         else:
-            state = TraceState.NO_GAP if seen else TraceState.NOT_KEPT
+            state = self._doubt(trace_id) or (TraceState.NO_GAP if seen else TraceState.NOT_KEPT)
         is_drawn = len(spans) and state != TraceState.GAPS_NOT_KEPT
         return TraceLookup(
             trace_id=trace_id,

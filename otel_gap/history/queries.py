@@ -90,7 +90,8 @@ class Overview:
 class TraceState(StrEnum):
     GAPS = "gaps"
     GAPS_NOT_KEPT = "gaps-not-kept"  # it had gaps, and no more than that is known of it
-    NO_GAP = "no-gap"  # among the spans that came
+    NO_GAP = "no-gap"
+    INCOMPLETE = "incomplete"  # no gap was found, but a span was missing or came too late to be judged
     WAITING = "waiting"  # its spans are held, and not yet analysed
     NOT_KEPT = "not-kept"  # it never came, or it is forgotten: it may have had gaps
 

@@ -41,7 +41,7 @@ def routes(history: History, settings: ServeSettings, admits: Callable[[Request]
             "spans": None if found.spans is None else len(found.spans),
             "url": settings.trace_url and trace_link(settings.trace_url, found.trace_id),
         }
-        return _json(document, 404 if document["gaps"] is None else 200)
+        return _json(document, 404 if found.state == TraceState.NOT_KEPT else 200)
 
     def guarded(answer: Callable[[Request], Response]) -> Callable[[Request], Response]:
         def endpoint(request: Request) -> Response:

@@ -16,7 +16,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from otel_gap.analysis.columns import to_numpy
-from otel_gap.history.keys import Keys, RecentKeys, among, hashed
+from otel_gap.history.keys import REMEMBERED_TRACES, Keys, RecentKeys, among, hashed
+from otel_gap.history.queries import TraceState
 from otel_gap.sources import arrays
 from otel_gap.span_table import Kind
 
@@ -72,6 +73,7 @@ class Holding:
         self._released_spans = RecentKeys(remembered)
         self._released_traces = RecentKeys(remembered // 4)
         self._given_up_parents = RecentKeys(remembered // 16)
+        self._incomplete_traces = RecentKeys(REMEMBERED_TRACES)
         self.counts = Counter(dict.fromkeys(("repeated", "late", "complete", "incomplete"), 0))
 
     @property
@@ -97,10 +99,12 @@ class Holding:
             self._fresh_size += chunk.size
             self._last_seen.update(dict.fromkeys(rows["trace"].tolist(), now))
 
-    def holds(self, trace_id: str) -> bool:
-        """For any thread. It can miss a trace while that is being released."""
+    def doubt(self, trace_id: str) -> TraceState | None:
+        """Why a trace with no gap is not cleared. Any thread may ask."""
         key = hash(trace_id)
-        return key in self._last_seen or any(key in chunk.rows["trace"] for chunk in list(self._waiting))
+        if key in self._last_seen or any(key in chunk.rows["trace"] for chunk in list(self._waiting)):
+            return TraceState.WAITING
+        return TraceState.INCOMPLETE if self._incomplete_traces.has(np.array([key]))[0] else None
 
     def release(self, now: float = inf) -> Iterator[pa.Table]:
         """Tables of the traces that are ready. Without a time, of all that is held."""
@@ -182,6 +186,7 @@ class Holding:
         bereft[late] = self._given_up_parents.has(rows["span"][late])
         self._released_spans.add(rows["span"])
         self._released_traces.add(traces)
+        self._incomplete_traces.add(np.unique(rows["trace"][orphans | late]))
         self._given_up_parents.add(np.unique(rows["parent"][orphans]))
         return _never_ended(chunk.spans, bereft) if bereft.any() else chunk.spans
 

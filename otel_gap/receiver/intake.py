@@ -1,23 +1,26 @@
 """One export request, whichever way it came: refuse it, or hold its spans."""
 
+import asyncio
 import gzip
 import io
 import threading
 import time
 import zlib
 from collections import Counter
-from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from enum import StrEnum
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from otel_gap.errors import InputError
+from otel_gap.receiver.decoding import Decoder
 from otel_gap.receiver.holding import Holding
-from otel_gap.sources.spans import DecodedSpans
+from otel_gap.receiver.settings import ServeSettings
+from otel_gap.receiver.splitting import TooMany
 from otel_gap.sources.workers import Pool
 
-Decode = Callable[[bytes], DecodedSpans]
 RETRY_AFTER_SECONDS = 2
+_MIN_ROOM = 32 << 20  # so that a Collector's usual batch fits, however small `--max-memory` is
 
 
 class Reason(StrEnum):
@@ -35,17 +38,23 @@ class Refusal(Exception):
 
 
 class Intake:
-    def __init__(self, holding: Holding, decoders: Pool, max_request_bytes: int) -> None:
-        self._holding = holding
-        self._max_request_bytes = max_request_bytes
-        self._decoders = decoders
-        self._turns = threading.Semaphore(decoders.size)  # more at once would only take more memory
+    def __init__(self, holding: Holding, decoders: Pool, settings: ServeSettings) -> None:
+        self._holding, self._decoders = holding, decoders
+        room = max(settings.max_held_bytes, _MIN_ROOM)
+        self._decode = {is_json: Decoder(is_json, settings.labels, room) for is_json in (False, True)}
+        self.max_request_bytes = min(settings.max_request_bytes, room)
+        self._limited_by = (
+            "--max-request" if settings.max_request_bytes <= room else "what --max-memory allows"
+        )
+        # More at once would only take more memory. They are its own, so that no slow page holds up a sender.
+        self._threads = ThreadPoolExecutor(decoders.size, "intake")
         self._adding = threading.Lock()
         self._counting = threading.Lock()
         self.closed = False
         self.refused = Counter(dict.fromkeys(Reason, 0))
         self.accepted_spans = 0
         self.rejected_spans = 0
+        self.own_spans = 0
 
     def refusal(self, reason: Reason, message: str) -> Refusal:
         with self._counting:
@@ -59,24 +68,39 @@ class Intake:
             raise self.refusal(Reason.BUSY, "the receiver holds as much as --max-memory allows")
 
     def check_size(self, size: int) -> None:
-        if size > self._max_request_bytes:
-            limit = self._max_request_bytes >> 20
-            raise self.refusal(Reason.TOO_LARGE, f"the request is larger than --max-request ({limit} MiB)")
+        if size > self.max_request_bytes:
+            limit = f"{self._limited_by} ({self.max_request_bytes >> 20} MiB)"
+            raise self.refusal(Reason.TOO_LARGE, f"the request is larger than {limit}")
 
-    def accept(self, body: bytes, decode: Decode, *, gzipped: bool = False) -> ExportTraceServiceResponse:
-        with self._turns:
+    def check_in_memory(self, size: int) -> None:
+        """`size` is that of all the bodies that one protocol holds."""
+        if size > 2 * self.max_request_bytes:
+            raise self.refusal(Reason.BUSY, "too many large requests are coming in at once")
+
+    async def accept(
+        self, body: bytes, *, is_json: bool, gzipped: bool = False
+    ) -> ExportTraceServiceResponse:
+        return await asyncio.wrap_future(self._threads.submit(self._accept, body, is_json, gzipped))
+
+    def _accept(self, body: bytes, is_json: bool, gzipped: bool) -> ExportTraceServiceResponse:
+        self.check_room()
+        try:
+            decoded, own = self._decoders.run(
+                self._decode[is_json], self._inflated(body) if gzipped else body
+            )
+        except InputError as error:
+            raise self.refusal(Reason.MALFORMED, str(error)) from None
+        except TooMany as error:
+            message = f"the request holds {error}: send smaller batches, or raise --max-memory"
+            raise self.refusal(Reason.TOO_LARGE, message) from None
+        skipped = decoded.skipped
+        with self._adding:
             self.check_room()
-            try:
-                harvest = self._decoders.run(decode, self._inflated(body) if gzipped else body)
-            except InputError as error:
-                raise self.refusal(Reason.MALFORMED, str(error)) from None
-            skipped = harvest.skipped
-            with self._adding:
-                self.check_room()
-                for batch in harvest.batches:
-                    self._holding.add(batch, time.monotonic())
-                    self.accepted_spans += batch.num_rows
-                self.rejected_spans += skipped.count
+            for batch in decoded.batches:
+                self._holding.add(batch, time.monotonic())
+                self.accepted_spans += batch.num_rows
+            self.rejected_spans += skipped.count
+            self.own_spans += own
         response = ExportTraceServiceResponse()
         if skipped.count:
             response.partial_success.rejected_spans = skipped.count
@@ -90,7 +114,7 @@ class Intake:
 
     def _inflated(self, body: bytes) -> bytes:
         try:
-            plain = gzip.GzipFile(fileobj=io.BytesIO(body)).read(self._max_request_bytes + 1)
+            plain = gzip.GzipFile(fileobj=io.BytesIO(body)).read(self.max_request_bytes + 1)
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"the body is not gzip: {error}") from None
         self.check_size(len(plain))

@@ -10,12 +10,14 @@ from contextlib import closing
 
 from otel_gap.api import Analysis
 from otel_gap.errors import InputError
+from otel_gap.receiver.connections import http_server
 from otel_gap.receiver.grpc import grpc_server
-from otel_gap.receiver.http import application, http_server
+from otel_gap.receiver.http import application
 from otel_gap.receiver.pipeline import Pipeline
 from otel_gap.receiver.settings import ServeSettings, Tls
 from otel_gap.sources.workers import Pool
 
+_CLOSE_SECONDS = 4
 _LAST_SCRAPE_SECONDS = 20  # longer than a usual scrape interval, shorter than Kubernetes' grace period
 
 
@@ -24,8 +26,13 @@ def serve(settings: ServeSettings, say: Callable[[str], None]) -> Analysis | Non
     if settings.tls:
         _check(settings.tls)
     with closing(Pool()) as decoders:
-        decoders.start()
-        return _serve(settings, Pipeline(settings, decoders), say)
+        decoders.start()  # it forks, so before any thread
+        pipeline = Pipeline(settings, decoders)
+        if pipeline.store:
+            pipeline.store.open()
+        if pipeline.exporter:
+            pipeline.exporter.start()
+        return _serve(settings, pipeline, say)
 
 
 def _serve(settings: ServeSettings, pipeline: Pipeline, say: Callable[[str], None]) -> Analysis | None:
@@ -35,7 +42,7 @@ def _serve(settings: ServeSettings, pipeline: Pipeline, say: Callable[[str], Non
     # Arrow and NumPy let go of the GIL on most calls, and would wait 5 ms each time behind a decoder.
     sys.setswitchinterval(0.0005)
     gc.freeze()
-    app = application(pipeline.intake, settings, pipeline.latest, metrics=pipeline.metrics)
+    app = application(pipeline.intake, settings, pipeline.history, metrics=pipeline.metrics)
     with http_server(app, settings) as http_port, grpc_server(pipeline.intake, settings) as grpc_port:
         url = f"{'https' if settings.tls else 'http'}://{settings.address(http_port)}"
         say(f"OTLP/HTTP on {url}, OTLP/gRPC on {settings.address(grpc_port)}")
@@ -45,6 +52,10 @@ def _serve(settings: ServeSettings, pipeline: Pipeline, say: Callable[[str], Non
             pipeline.sweep(time.monotonic())
         pipeline.intake.close()
         pipeline.sweep()
+        if pipeline.store and not pipeline.store.close(_CLOSE_SECONDS):
+            say("The newest history could not be stored")
+        if pipeline.exporter and not pipeline.exporter.close(_CLOSE_SECONDS):
+            say("The newest gaps could not be sent to --export-to")
         say(f"Stopping, with all {pipeline.analyzed_spans:,} spans analysed")
 
         def unseen() -> bool:

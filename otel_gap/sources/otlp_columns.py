@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -97,12 +97,19 @@ class RequestBuilder(ColumnBuilder[Row]):
     @classmethod
     def decode(cls, body: bytes, encoding: str, malformed: tuple[type[Exception], ...]) -> DecodedSpans:
         decoded = DecodedSpans()
-        builder = cls(decoded)
+        cls(decoded).add_request([body], encoding, malformed)
+        return decoded
+
+    def add_request(
+        self, pieces: Iterable[bytes], encoding: str, malformed: tuple[type[Exception], ...]
+    ) -> None:
+        """Takes all there is, and flushes. Raises `InputError` if it is malformed, or no span is valid."""
+        decoded = self._decoded
         try:
-            builder.add(body)
+            for piece in pieces:
+                self.add(piece)
         except malformed as error:
             raise InputError(f"not an {encoding} request: {spans.reason_of(error)}") from None
-        builder.flush()
+        self.flush()
         if decoded.skipped.count and not any(decoded.batches):
             raise InputError(f"no valid span in the {encoding} request: {decoded.skipped.first[0][1]}")
-        return decoded

@@ -6,17 +6,25 @@ import sys
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from subprocess import Popen
+from subprocess import Popen, run
 from tempfile import mkdtemp
 
+import grpc
 import requests
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.servers import running
+from otel_gap.receiver.pipeline import Pipeline
+from otel_gap.receiver.settings import ServeSettings
+from otel_gap.sources.workers import Pool
+from tests.servers import program, running
 from tests.support import eventually
 
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
+EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 
 
 @dataclass
@@ -70,7 +78,39 @@ def receiver(folder, *options, token=None):
         yield Receiver(process, log, *addresses().groups(), session)
 
 
-def request_of(*traces):
+def export(server, body, credentials=None, **options):
+    """The reply over gRPC, or the code of its error."""
+    settings = [("grpc.enable_http_proxy", 0)]
+    channel = (
+        grpc.secure_channel(server.grpc, credentials, settings)
+        if credentials
+        else grpc.insecure_channel(server.grpc, settings)
+    )
+    with channel:
+        try:
+            method = channel.unary_unary(EXPORT)
+            return ExportTraceServiceResponse.FromString(method(body, timeout=60, **options))
+        except grpc.RpcError as error:
+            return error.code()
+
+
+def certificate_in(folder):
+    """Writes cert.pem and key.pem, and gives the options for them."""
+    certificate, key = folder / "cert.pem", folder / "key.pem"
+    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    new = ["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", *subject]
+    run([program("openssl"), *new, "-out", certificate, "-keyout", key], check=True)
+    return "--tls-cert", certificate, "--tls-key", key
+
+
+def pipeline_of(**settings):
+    """The receiver's inside, with no server around it."""
+    unused = {"host": "", "http_port": 0, "grpc_port": 0, "token": None, "tls": None, "ignore": ()}
+    limits = {"quiet": 1, "max_wait": 1, "max_held_bytes": 2**26, "max_request_bytes": 2**26, "min_gap": 0.1}
+    return Pipeline(ServeSettings(**unused | limits | settings), Pool())
+
+
+def request_of(*traces, resource=None):
     """An OTLP protobuf request of the rows that tests.analysis.builders makes."""
     request = ExportTraceServiceRequest()
     for row in (row for rows in traces for row in rows):
@@ -79,6 +119,8 @@ def request_of(*traces):
         for column, key in (("namespace", "service.namespace"), ("environment", "deployment.environment")):
             if row.get(column):
                 group.resource.attributes.add(key=key, value={"string_value": row[column]})
+        for key, value in (resource or {}).items():
+            group.resource.attributes.add(key=key, value={"string_value": value})
         attributes = dict(row.get("details") or {})
         if row.get("messaging_system"):
             attributes["messaging.system"] = row["messaging_system"]

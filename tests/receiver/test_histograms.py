@@ -1,11 +1,9 @@
-from types import SimpleNamespace
-
 from otel_gap.alerts.streams import OPERATIONS
 from otel_gap.analysis.partition import analyze_partition
 from otel_gap.analysis.selection import Selection
 from otel_gap.receiver.histograms import Histogram
-from otel_gap.receiver.pipeline import Pipeline
 from tests.analysis.builders import server, table, trace
+from tests.receiver.running import pipeline_of
 
 
 def recorded(*rows):
@@ -52,10 +50,7 @@ def test_services_are_bounded_too():
 
 
 def test_the_gap_metric_keeps_routes_and_environments_apart_and_leaves_streams_out():
-    settings = SimpleNamespace(
-        quiet=1, max_wait=1, max_held_bytes=2**24, max_request_bytes=2**20, min_gap=0.1, ignore=()
-    )
-    pipeline = Pipeline(settings, decoders=SimpleNamespace(size=1))
+    pipeline = pipeline_of()
 
     def receive(*traces):
         pipeline._holding.add(table(*traces).to_batches()[0], now=0)

@@ -16,8 +16,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 import otel_gap
 from tests.analysis.builders import waiting_request
-from tests.receiver.running import PROTOBUF, receiver, request_of, total
-from tests.servers import program
+from tests.receiver.running import PROTOBUF, certificate_in, export, receiver, request_of, total
 from tests.support import INCIDENTS, ROOT, eventually, otel_gap_cli
 
 pytestmark = pytest.mark.slow
@@ -33,22 +32,6 @@ def server(tmp_path_factory):
     ) as running:
         yield running
         assert "Traceback" not in running.log.read_text()
-
-
-def export(server, body, credentials=None, **options):
-    """The reply over gRPC, or the code of its error."""
-    settings = [("grpc.enable_http_proxy", 0)]
-    channel = (
-        grpc.secure_channel(server.grpc, credentials, settings)
-        if credentials
-        else grpc.insecure_channel(server.grpc, settings)
-    )
-    with channel:
-        try:
-            method = channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export")
-            return ExportTraceServiceResponse.FromString(method(body, timeout=60, **options))
-        except grpc.RpcError as error:
-            return error.code()
 
 
 def test_it_listens_on_loopback_and_is_healthy(server):
@@ -178,12 +161,9 @@ def test_a_full_receiver_asks_for_a_retry_and_sigterm_finishes_all_that_it_took(
 
 
 def test_tls_and_the_token_guard_both_protocols_and_the_pages(tmp_path):
-    certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
-    new = ["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", *subject]
-    subprocess.run([program("openssl"), *new, "-out", certificate, "-keyout", key], check=True)
+    certificate = tmp_path / "cert.pem"
     (tmp_path / "token").write_bytes(b"\xef\xbb\xbfs3cret\r\n")
-    options = ("--tls-cert", certificate, "--tls-key", key, "--token-file", tmp_path / "token")
+    options = (*certificate_in(tmp_path), "--token-file", tmp_path / "token")
     with receiver(tmp_path, *options) as server:
         server.session.verify = str(certificate)
         credentials = grpc.ssl_channel_credentials(certificate.read_bytes())

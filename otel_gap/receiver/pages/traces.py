@@ -19,6 +19,7 @@ _MAX_GAPS, _MAX_EXAMPLES = 50, 3
 _AROUND_NS = 30 * 60 * 10**9  # the time, to either side of a gap, for which its finding is shown
 _ANSWERS = {
     TraceState.GAPS_NOT_KEPT: "This trace had gaps, but they were not kept.",
+    TraceState.INCOMPLETE: "No gap was found, but this trace is incomplete.",
     TraceState.WAITING: "This trace has arrived, and is not analysed yet.",
     TraceState.NOT_KEPT: "This trace was not kept, or never came.",
 }
@@ -58,7 +59,7 @@ def _is_incomplete(spans: pa.Table) -> bool:
 
 def _answer(found: TraceLookup, min_gap_ms: float, is_incomplete: bool) -> str:
     if found.state == TraceState.NO_GAP and is_incomplete:
-        return "No gap was found, but this trace is incomplete."
+        return _ANSWERS[TraceState.INCOMPLETE]
     if found.state == TraceState.NO_GAP:
         return f"This trace has no gap of {format_ms(min_gap_ms)} or more."
     if found.state != TraceState.GAPS:

@@ -78,7 +78,7 @@ class _Request(Struct, Generic[Item], gc=False, rename="camel"):
     batches: list[_ResourceSpans[Item]] | None = None
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """An `AnyValue` without its wrapping."""
     if not isinstance(value, dict):
         return value
@@ -88,9 +88,9 @@ def _plain(value: Any) -> Any:
                 return content
         elif isinstance(items := content.get("values"), list):
             if kind.startswith("array"):
-                return [_plain(item) for item in items]
+                return [plain(item) for item in items]
             return {
-                str(item.get("key")): _plain(item.get("value")) for item in items if isinstance(item, dict)
+                str(item.get("key")): plain(item.get("value")) for item in items if isinstance(item, dict)
             }
     return None
 
@@ -145,13 +145,15 @@ class Requests(RequestBuilder[_Span]):
             for group in resource_spans.scope_spans or resource_spans.instrumentation_library_spans or ():
                 scope = (group.scope or group.instrumentation_library or _Scope()).name
                 if (origin := self._origins.get((resource, scope))) is None:
-                    origin = attributes.origin_of(raw_attributes.read(resource, _plain), scope)
-                    self._origins[resource, scope] = origin
+                    origin = self._origins[resource, scope] = self._read_origin(resource, scope)
                 if group.spans:
                     yield origin, group.spans
 
+    def _read_origin(self, resource: bytes, scope: str | None) -> Origin:
+        return attributes.origin_of(raw_attributes.read(resource, plain), scope)
+
     def _attributes(self, columns: GrowingColumns) -> AttributeColumns:
-        return columns.attributes.columns(columns.bad, _plain)
+        return columns.attributes.columns(columns.bad, plain)
 
     def _take_apart(self, rows: list[_Span], columns: GrowingColumns) -> None:
         fields = zip(*map(astuple, rows), strict=True)  # twice as fast as a comprehension for each

@@ -67,12 +67,12 @@ def _class_of(message: str, *as_bytes: str, repeated: Collection[str] = ()) -> A
     return message_factory.GetMessageClass(pool.FindMessageTypeByName(f"{schema.package}.{message}"))
 
 
-def _plain(value: common_pb2.AnyValue) -> Any:
+def plain(value: common_pb2.AnyValue) -> Any:
     match kind := value.WhichOneof("value"):
         case "array_value":
-            return [_plain(item) for item in value.array_value.values]
+            return [plain(item) for item in value.array_value.values]
         case "kvlist_value":
-            return {pair.key: _plain(pair.value) for pair in value.kvlist_value.values}
+            return {pair.key: plain(pair.value) for pair in value.kvlist_value.values}
         case "bytes_value":
             return value.bytes_value.hex()
     return kind and getattr(value, kind)
@@ -86,7 +86,7 @@ def _kept_pair(raw: bytes) -> tuple[str, Any] | None:
     ):
         return None
     pair = common_pb2.KeyValue.FromString(raw)
-    return pair.key, _plain(pair.value)
+    return pair.key, plain(pair.value)
 
 
 class Requests(RequestBuilder[Any]):
@@ -108,10 +108,12 @@ class Requests(RequestBuilder[Any]):
 
     def _origin(self, resource: bytes, scope: str) -> Origin:
         if (origin := self._origins.get((resource, scope))) is None:
-            pairs = resource_pb2.Resource.FromString(resource).attributes
-            origin = attributes.origin_of({pair.key: _plain(pair.value) for pair in pairs}, scope)
-            self._origins[resource, scope] = origin
+            origin = self._origins[resource, scope] = self._read_origin(resource, scope)
         return origin
+
+    def _read_origin(self, resource: bytes, scope: str) -> Origin:
+        pairs = resource_pb2.Resource.FromString(resource).attributes
+        return attributes.origin_of({pair.key: plain(pair.value) for pair in pairs}, scope)
 
     def _take_apart(self, rows: list[Any], columns: GrowingColumns) -> None:
         spans, raws = zip(*rows, strict=True)
