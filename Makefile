@@ -6,10 +6,16 @@ ALONE := $(addprefix tests/,agent backends/test_jaeger.py collectors demo)
 # The tests start Python hundreds of times, and each start would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-together test-alone servers test-quick test-lowest coverage lint notebook
+.PHONY: demo demo-java demo-java-stall test test-together test-alone servers test-quick test-lowest coverage lint notebook
 
 demo: .venv/.demo
 	$(BIN)/otel-gap demo
+
+demo-java: .venv/.demo
+	$(BIN)/python examples/java/replay.py coupons
+
+demo-java-stall: .venv/.demo
+	$(BIN)/python examples/java/replay.py indexer
 
 test: .venv/.dev
 	$(MAKE) --no-print-directory --keep-going --jobs 2 servers test-together

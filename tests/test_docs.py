@@ -25,7 +25,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("exampl
 OURS = re.compile(r"(?:^|\| )((?:otel-gap|opentelemetry-instrument) .*?)(?: +#.*| &.*)?$")
 # These run until stopped, take long, or need a server or a process. Their parts' own tests run them.
 ONLY_PARSED = re.compile(
-    r" demo| serve| outbox | --pid|analyze '?(http|s3)|convert http|gunicorn|indexer\.py"
+    r" demo| serve| outbox | --pid|analyze '?(http|s3)|convert http|gunicorn|indexer\.py|shop\.jfr"
 )
 APP = """
 import time
@@ -42,6 +42,8 @@ def blocks(page):
 def commands():
     """Each command of ours in a block or in the README's table, with the output shown under it."""
     for page in PAGES:
+        if page.name == "tutorial.md":  # tests/examples follows it
+            continue
         for language, text in blocks(page):
             is_session = text.startswith("$ ")
             for entry in re.split(r"^\$ ", text, flags=re.MULTILINE) if is_session else text.splitlines():

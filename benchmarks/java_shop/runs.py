@@ -38,9 +38,9 @@ def _send(port, cases):
     return requests
 
 
-def score(folder, cases, verbose=False):
+def score(folder, cases, verbose=False, **options):
     """How many of the cases had each result."""
     sent = json.loads((folder / "requests.json").read_text())
     requests = {case: traffic.Request(**sent[case.name]) for case in cases}
-    analysis = otel_gap.analyze([folder / "traces.jsonl", *folder.glob("*.jfr")])
+    analysis = otel_gap.analyze([folder / "traces.jsonl", folder / "shop.jfr"], **options)
     return scoring.score(folder.name, SOURCES, requests, analysis, verbose)

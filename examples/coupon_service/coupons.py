@@ -7,6 +7,7 @@ import uuid
 from flask import Flask, request
 from opentelemetry import trace
 
+TOPICS = ("coupon-issued", "risk-control")
 STEPS = {"check user": 0.003, "check stock": 0.004, "reserve coupon": 0.002, "save coupon": 0.002}
 
 
@@ -21,7 +22,7 @@ def create_app(publish):
             with tracer.start_as_current_span(step):
                 time.sleep(seconds)  # stands in for a query
         coupon = {"user": user, "code": uuid.uuid4().hex}
-        for topic in ("coupon-issued", "risk-control"):
+        for topic in TOPICS:
             publish(topic, json.dumps(coupon).encode(), key=user.encode())
         return coupon, 201
 

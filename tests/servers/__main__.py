@@ -7,7 +7,9 @@ from functools import partial
 
 import pytest
 
+from benchmarks.java_shop import deployment
 from tests.servers import collector, jaeger, java_agent, kafka, opensearch, prometheus, seaweedfs, zipkin
+from tests.servers.jdks import jdk
 from tests.servers.pythons import python_with
 from tests.servers.redis import valkey_program
 
@@ -18,6 +20,8 @@ SERVERS = {
     "Jaeger 1": jaeger.jaeger_1_program,
     "Kafka": kafka.kafka_libraries,
     "Java agent": java_agent.java_agent,
+    "JDK 25": partial(jdk, 25),
+    "Spring Boot": deployment.libraries,
     "Valkey": valkey_program,
     "Zipkin": zipkin.zipkin_jar,
     "SeaweedFS": seaweedfs.weed,

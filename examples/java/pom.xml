@@ -1,0 +1,46 @@
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <!-- `mvn` only downloads: the libraries to target/lib, and the OpenTelemetry agent to target. -->
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>com.example</groupId>
+  <artifactId>incidents</artifactId>
+  <version>1</version>
+  <packaging>pom</packaging>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-clients</artifactId>
+      <version>4.1.0</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-nop</artifactId>
+      <version>1.7.36</version>
+    </dependency>
+    <dependency>
+      <groupId>io.opentelemetry.instrumentation</groupId>
+      <artifactId>opentelemetry-instrumentation-annotations</artifactId>
+      <version>2.20.1</version>
+    </dependency>
+  </dependencies>
+  <build>
+    <defaultGoal>dependency:copy-dependencies dependency:copy</defaultGoal>
+    <plugins>
+      <plugin>
+        <artifactId>maven-dependency-plugin</artifactId>
+        <version>3.6.1</version>
+        <configuration>
+          <outputDirectory>target/lib</outputDirectory>
+          <stripVersion>true</stripVersion>
+          <artifactItems>
+            <artifactItem>
+              <groupId>io.opentelemetry.javaagent</groupId>
+              <artifactId>opentelemetry-javaagent</artifactId>
+              <version>2.34.0</version>
+              <outputDirectory>target</outputDirectory>
+            </artifactItem>
+          </artifactItems>
+        </configuration>
+      </plugin>
+    </plugins>
+  </build>
+</project>
