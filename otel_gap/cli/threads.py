@@ -22,8 +22,8 @@ def command(
         list[str] | None,
         typer.Argument(
             metavar="DUMP...",
-            help="Output of jstack, jcmd Thread.print, py-spy dump or faulthandler, or a log that holds it; "
-            "- is standard input.",
+            help="A thread dump of a JVM (jstack, jcmd, ThreadMXBean, VisualVM, actuator, javacore) "
+            "or of Python (py-spy, pystack, faulthandler), or a log that holds one; - is standard input.",
             show_default=False,
         ),
     ] = None,

@@ -4,33 +4,42 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from otel_gap.threads.advice import advise
+from otel_gap.threads.connections import ConnectionHolders, awaits_connection, connection_holders
 from otel_gap.threads.graph import BlockedGroup, by_name, owner_of
 from otel_gap.threads.model import Pool, Snapshot, Thread
 from otel_gap.threads.result import Kind, Link, Proof, Stall
+from otel_gap.waits.clients import peer_called, peer_of_pool
 from otel_gap.waits.model import On
 from otel_gap.waits.own_frame import own_frame
 
 # Waits that some other work must end, though nobody can be named as their owner.
 _NEEDS_OTHER_WORK = (On.SEMAPHORE, On.FUTURE, On.LATCH, On.CONDITION, On.QUEUE)
 _MAX_LINKS = 16  # of the waiters, and again of a cycle
+_MAX_PLACES = 4
 _SEVERITY = (Kind.DEADLOCK, Kind.POOL_STARVATION, Kind.BLOCKED)
 
 
 def describe(group: BlockedGroup, snapshot: Snapshot, *, lasted: bool) -> Stall:
     """The stall that this group is. `lasted` says that it was seen for more than a moment."""
     chain = _waiter_links(group, snapshot) + _core_links(group, snapshot)
+    holders = connection_holders(group.root, snapshot) if awaits_connection(group.root) else None
+    if holders is not None:
+        chain += _holder_links(len(group.core), holders, snapshot)
     pool = starved_pool(group, snapshot)
     if pool:
         kind = Kind.POOL_STARVATION
         chain.append(_pool_link(pool, group, snapshot))
-    elif group.cycle and all(thread.wait and thread.wait.proven for thread in group.cycle):
+    elif group.cycle:
         kind = Kind.DEADLOCK
     else:
         kind = Kind.BLOCKED
         if pool := _captive_pool(group, snapshot):
             chain.append(_pool_link(pool, group, snapshot))
-    proven = kind is Kind.DEADLOCK or all(link.basis is Proof.PROVEN for link in chain)
-    endless = kind is Kind.DEADLOCK and not any(thread.wait and thread.wait.timed for thread in group.cycle)
+    if group.cycle:
+        proven = _all_proven(group.cycle) is Proof.PROVEN
+    else:
+        proven = all(link.basis is Proof.PROVEN for link in chain)
+    endless = bool(group.cycle) and proven and not any(each.wait and each.wait.timed for each in group.cycle)
     return Stall(
         kind=kind,
         root=group.root.name,
@@ -39,7 +48,7 @@ def describe(group: BlockedGroup, snapshot: Snapshot, *, lasted: bool) -> Stall:
         basis=_proof(proven),
         confirmed=lasted or endless,
         chain=tuple(chain),
-        advice=advise(group, pool),
+        advice=advise(group, pool, holders),
         stack=tuple(map(str, group.root.stack)),
     )
 
@@ -54,6 +63,8 @@ def starved_pool(group: BlockedGroup, snapshot: Snapshot) -> Pool | None:
     root = group.root
     if group.cycle or not root.pool or not root.wait or root.wait.on not in _NEEDS_OTHER_WORK:
         return None
+    if awaits_connection(root) or peer_called(root.stack):  # which no job of this pool has to provide
+        return None
     pool = snapshot.pools[root.pool]
     return pool if not pool.free and pool.queued != 0 else None
 
@@ -61,6 +72,8 @@ def starved_pool(group: BlockedGroup, snapshot: Snapshot) -> Pool | None:
 def _captive_pool(group: BlockedGroup, snapshot: Snapshot) -> Pool | None:
     """The same cycle, entered elsewhere: the pool that may owe the root something is itself behind it."""
     if group.cycle or not group.root.wait or group.root.wait.on not in (On.SEMAPHORE, On.LATCH):
+        return None
+    if awaits_connection(group.root):
         return None
     behind = Counter(thread.pool for thread in group.behind if thread.pool and thread.pool != group.root.pool)
     pools = [
@@ -93,17 +106,62 @@ def _waiter_links(group: BlockedGroup, snapshot: Snapshot) -> list[Link]:
     ranked = sorted(alike.values(), key=lambda threads: -sum(weight[thread.id] for thread in threads))
     shown = sorted(ranked[:_MAX_LINKS], key=lambda threads: -depth[threads[0].id])
     rest = [thread for threads in ranked[_MAX_LINKS:] for thread in threads]
-    return [*_summary(rest, "behind these"), *(_link(threads, snapshot) for threads in shown)]
+    return [*_summary(rest, "behind these"), *(link_of(threads, snapshot) for threads in shown)]
 
 
 def _core_links(group: BlockedGroup, snapshot: Snapshot) -> list[Link]:
     if not group.cycle:
-        return [_link(group.core, snapshot, first=group.root)]
-    shown = [_link([thread], snapshot) for thread in group.cycle[:_MAX_LINKS]]
+        return _links_by_place(group.core, snapshot, "like them")
+    shown = [link_of([thread], snapshot) for thread in group.cycle[:_MAX_LINKS]]
     return [*shown, *_summary(group.cycle[_MAX_LINKS:], "in the cycle")]
 
 
-def _link(threads: Sequence[Thread], snapshot: Snapshot, first: Thread | None = None) -> Link:
+def _links_by_place(threads: list[Thread], snapshot: Snapshot, others: str) -> list[Link]:
+    """A link for each of the commonest lines that these threads are at. The first thread's comes last."""
+    places = defaultdict(list)
+    for thread in threads:
+        places[own_frame(thread.stack, snapshot.package)].append(thread)
+    own, *rest = places.values()
+    rest.sort(key=len, reverse=True)
+    return [
+        *_summary([thread for alike in rest[_MAX_PLACES - 1 :] for thread in alike], others),
+        *(link_of(alike, snapshot) for alike in reversed(rest[: _MAX_PLACES - 1])),
+        link_of(own, snapshot, first=own[0]),
+    ]
+
+
+def _holder_links(waiting: int, holders: ConnectionHolders, snapshot: Snapshot) -> list[Link]:
+    using, asking = sorted(holders.using, key=by_name), holders.asking_again
+    text = f"{waiting:,} {'waits' if waiting == 1 else 'wait'} for a connection, and "
+    again = f"{len(asking):,} of them {'has' if len(asking) == 1 else 'have'} one already"
+    if using:
+        text += (
+            "1 has one or is opening one"
+            if len(using) == 1
+            else f"{len(using):,} have one or are opening one"
+        )
+        text += f"; {again}" if asking else ""
+    elif asking:
+        text += f"{again}: every holder of a pooled connection waits for another"
+    elif snapshot.is_partial:
+        text += "no thread is seen using one, though the dump is not whole"
+    else:
+        text += "no thread is using one: they have leaked, or their holders do something else"
+    holder = min(using or asking, key=by_name, default=None)
+    pool = Link(
+        thread="the connection pool",
+        count=0,
+        waits_for="a connection to be given back",
+        held_by=holder.name if holder else None,
+        at=None,
+        basis=Proof.INFERRED,
+        text=text,
+    )
+    return [pool, *(_links_by_place(using, snapshot, "that have one") if using else ())]
+
+
+def link_of(threads: Sequence[Thread], snapshot: Snapshot, first: Thread | None = None) -> Link:
+    """One sentence for threads that wait alike, named after `first`."""
     first = first or min(threads, key=by_name)
     wait, owner = first.wait, owner_of(first, snapshot)
     many = len(threads) > 1
@@ -116,24 +174,36 @@ def _link(threads: Sequence[Thread], snapshot: Snapshot, first: Thread | None = 
     elif wait.on is On.SLEEP:
         text = f"{subject} {verb} asleep"
     else:
-        text = f"{subject} {'wait' if many else 'waits'} for {wait.what}"
+        text = f"{subject} {'wait' if many else 'waits'} for {_awaited(first)}"
         if owner:
             others = len({thread.wait.owner for thread in threads if thread.wait}) - 1
             text += ", held by " if wait.on is On.LOCK else ", which depends on "
             text += "itself" if owner is first else owner.name
             text += f" and {others:,} like it" if others else ""
         elif wait.on is On.LOCK or wait.on in _NEEDS_OTHER_WORK:
-            text += "" if wait.queued_on else ", which has no known owner"
+            is_explained = wait.queued_on or awaits_connection(first) or peer_called(first.stack)
+            text += "" if is_explained else ", which has no known owner"
     at = own_frame(first.stack, snapshot.package)
     return Link(
         thread=first.name,
         count=len(threads),
-        waits_for=wait.what if wait else None,
+        waits_for=_awaited(first) if wait else None,
         held_by=owner.name if owner else None,
         at=str(at) if at else None,
         basis=_all_proven(threads),
         text=text,
     )
+
+
+def _awaited(thread: Thread) -> str:
+    """What it waits for, with the kind of server where its stack shows that."""
+    assert thread.wait
+    wait = thread.wait
+    if awaits_connection(thread):
+        return f"{peer.connection} from a pool" if (peer := peer_of_pool(thread.stack)) else wait.what
+    if wait.on in (On.LOCK, On.KAFKA) or wait.owner or not (peer := peer_called(thread.stack)):
+        return wait.what
+    return f"{wait.what}, in a call to {peer.name}" if wait.on is On.IO else f"a reply from {peer.name}"
 
 
 def _summary(threads: Sequence[Thread], where: str) -> list[Link]:

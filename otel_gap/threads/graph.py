@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from math import inf
 
+from otel_gap.threads.connections import awaits_connection
 from otel_gap.threads.model import Snapshot, Thread
+from otel_gap.waits.clients import peer_of_pool
 
 
 @dataclass(slots=True)
@@ -70,7 +72,7 @@ def _cycles(snapshot: Snapshot) -> Iterable[list[Thread]]:
 
 
 def merge_alike(groups: Iterable[BlockedGroup], snapshot: Snapshot) -> list[BlockedGroup]:
-    """One group for all whose roots wait for one semaphore or at one place, such as a dead socket."""
+    """One group for all whose roots wait for one resource or at one place, such as a dead socket."""
 
     def rank(group: BlockedGroup) -> tuple[int, float, tuple[str, str]]:
         pool = snapshot.pools.get(group.root.pool or "")  # the smallest pool is the likeliest to starve
@@ -82,7 +84,7 @@ def merge_alike(groups: Iterable[BlockedGroup], snapshot: Snapshot) -> list[Bloc
         if group.cycle:
             merged.append(group)
         else:
-            alike[semaphore_of(group.root) or (group.root.stack, group.root.pool)].append(group)
+            alike[resource_of(group.root) or (group.root.stack, group.root.pool)].append(group)
     for similar in alike.values():
         first, *others = sorted(similar, key=rank)
         behind = [thread for group in similar for thread in group.behind]
@@ -91,5 +93,8 @@ def merge_alike(groups: Iterable[BlockedGroup], snapshot: Snapshot) -> list[Bloc
     return merged
 
 
-def semaphore_of(thread: Thread) -> str | None:
-    return thread.wait.semaphore if thread.wait else None
+def resource_of(thread: Thread) -> str | None:
+    """The same for all that wait for one semaphore, one kind of connection, or Kafka's metadata or buffer."""
+    if awaits_connection(thread):
+        return peer.connection if (peer := peer_of_pool(thread.stack)) else "a connection"
+    return (thread.wait.phase or thread.wait.semaphore) if thread.wait else None

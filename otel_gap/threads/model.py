@@ -18,12 +18,17 @@ class Thread:
     idle: bool = False  # waiting for work
     pool: str | None = None  # a key of `Snapshot.pools`
     is_task: bool = False
+    is_virtual: bool = False
+    holds_connection: bool = False  # of a database's pool
     cpu_ms: float | None = None
     age_s: float | None = None
+    wait_count: int | None = None  # how often it has blocked or waited
 
 
 @dataclass(frozen=True, slots=True)
 class Pool:
+    """A thread pool."""
+
     name: str
     workers: tuple[str, ...]  # thread ids
     free: int
@@ -32,9 +37,13 @@ class Pool:
 
 @dataclass(slots=True)
 class Snapshot:
+    """One dump, or one look at the live process."""
+
     threads: dict[str, Thread]
     pools: dict[str, Pool] = field(default_factory=dict)
     process: str | None = None  # equal in dumps of one process, where the format tells
     taken: str | None = None  # a time that sorts as text
     warnings: list[str] = field(default_factory=list)
+    hides_owners: bool = False  # its format does not say who holds every kind of lock
+    is_partial: bool = False  # threads or frames are missing
     package: str = ""  # the application's own, if it is installed among its libraries

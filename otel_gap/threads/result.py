@@ -59,3 +59,4 @@ class Diagnosis:
     busy: tuple[str, ...]  # threads that look like roots in the last dump, but moved since the one before
     groups: tuple[Group, ...]  # the hundred largest, largest first
     warnings: tuple[str, ...]
+    undecided: tuple[Link, ...] = ()  # waits that these dumps cannot tell from healthy ones, largest first

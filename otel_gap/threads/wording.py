@@ -1,6 +1,6 @@
 """A stall in words, for the terminal and for the agent's log."""
 
-from otel_gap.threads.result import Kind, Stall
+from otel_gap.threads.result import Diagnosis, Kind, Stall
 
 
 def headline(stall: Stall) -> str:
@@ -25,3 +25,17 @@ def chain_lines(stall: Stall) -> list[str]:
         if link.at:
             lines.append(f"       at {link.at}")
     return lines
+
+
+def what_was_checked(diagnosis: Diagnosis) -> str:
+    """What "no stall" rests on, and what more dumps would add."""
+    checked = (
+        "Checked for cycles of locks and of class initialisation, threads held up behind one, starved "
+        "thread pools, and threads that wait for a pool's connection, for Kafka or on a socket."
+    )
+    if diagnosis.dumps > 1:
+        return f"{checked} A stall that began just before the last dump may not show."
+    return (
+        f"{checked} One dump cannot tell a wait that lasts from one that is about to end: give a second, "
+        "taken ten seconds later, to see which threads have not moved."
+    )

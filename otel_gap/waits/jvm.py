@@ -3,13 +3,15 @@
 import re
 from typing import NamedTuple
 
-from otel_gap.conventions import Phase
-from otel_gap.waits.jvm_libraries import JDK, library_calls
+from otel_gap.waits.jvm_libraries import library_calls
 from otel_gap.waits.model import (
     BARRIER,
     CONDITION,
     CONNECTION,
+    FILE,
     FUTURE,
+    KAFKA_BUFFER,
+    KAFKA_METADATA,
     QUEUE_ITEM,
     QUEUE_ROOM,
     SEMAPHORE,
@@ -34,8 +36,6 @@ class StackReading(NamedTuple):
 
 _PRODUCER = "org.apache.kafka.clients.producer."
 KAFKA_ACK = Wait(On.KAFKA, "Kafka's ack")
-KAFKA_METADATA = Wait(On.KAFKA, "a Kafka topic's metadata", phase=Phase.METADATA)
-KAFKA_BUFFER = Wait(On.KAFKA, "room in the Kafka producer's buffer", phase=Phase.BUFFER)
 # A thread that is parked in a method whose name starts so waits for this. One row teaches a library's wait.
 LIBRARY_WAITS = (
     (f"{_PRODUCER}KafkaProducer.waitOnMetadata", KAFKA_METADATA),
@@ -83,9 +83,11 @@ _IDLE_LOOP = re.compile(
     r"TimerThread\.mainLoop|EnhancedQueueExecutor\$\w+\.(run|park)|SimpleThreadPool\$WorkerThread\.run"
     r"|ForkJoinPool\.(scan|runWorker)"
 )
-PARKS = ("Unsafe.park", "Object.wait", "Object.wait0")
+_PARKS = (
+    *("Unsafe.park", "Object.wait", "Object.wait0", "Object.waitImpl"),
+    *("VirtualThread.park", "VirtualThread.parkNanos", "Continuation.yield", "Continuation.yield0"),
+)
 _CORE = ("java.", "jdk.", "sun.")
-JVM_RUNTIME = JDK
 # Tried in order on the runtime's frames at the top of a parked thread's stack.
 _PARKED_IN = (
     (re.compile(r"Thread\.join"), THREAD),
@@ -96,9 +98,11 @@ _PARKED_IN = (
     (re.compile(r"(Queue|Deque)\.(put|offer)"), QUEUE_ROOM),
     (re.compile(r"(Queue|Deque)\.(take|poll|remove)"), QUEUE_ITEM),
     (re.compile(r"Process\w*\.waitFor"), SUBPROCESS),
+    (re.compile(r"sun\.nio\.ch\.Poller\.poll"), SOCKET),  # where a virtual thread parks
     (re.compile(r"ConditionObject|Object\.wait"), CONDITION),
 )
 _NETWORK = re.compile(r"java\.net\.|sun\.nio\.ch\.")
+_RETURNS_AT_ONCE = re.compile(r"SelectorImpl\.wakeup|EPoll\.ctl|\.epollCtl")
 _FILES = re.compile(r"java\.io\.(File|RandomAccessFile|UnixFileSystem)|sun\.nio\.(fs\.|ch\.\w*File)")
 
 
@@ -107,19 +111,19 @@ def read_stack(stack: Stack) -> StackReading:
     own = next((depth for depth, name in enumerate(functions) if not name.startswith(_CORE)), len(stack))
     top = " ".join(functions[:own])
     innermost = functions[0] if functions else ""
-    parked = innermost.endswith(PARKS)
+    parked = innermost.endswith(_PARKS)
     wait = None
-    if "Thread.sleep" in innermost:
+    if "Thread.sleep" in innermost or (parked and "VirtualThread.sleep" in top):
         wait = SLEEP
     elif parked:
         wait = next((wait for pattern, wait in _PARKED_IN if pattern.search(top)), None)
         wait = wait or Wait(On.CONDITION, "another thread to wake it")
-    elif stack and stack[0].file == "Native Method":
-        if _FILES.match(innermost):
-            wait = Wait(On.IO, "a file or pipe")
+    elif stack and stack[0].file == "Native Method" and not _RETURNS_AT_ONCE.search(top):
+        if _FILES.match(innermost) and "SocketDispatcher" not in top:
+            wait = FILE
         elif _NETWORK.match(innermost):
             wait = SOCKET
-    caller = next((name for name in functions if not name.endswith(PARKS) and "LockSupport" not in name), "")
+    caller = next((name for name in functions if not name.endswith(_PARKS) and "LockSupport" not in name), "")
     idle = bool(_IDLE.search(" ".join(functions[: own + 3])) or (parked and _IDLE_LOOP.search(caller)))
     classes = tuple(name.removesuffix(".<clinit>") for name in functions if name.endswith(".<clinit>"))
     return StackReading(

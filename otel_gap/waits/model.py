@@ -63,7 +63,7 @@ class Wait:
     proven: bool = True  # that it is this owner
     timed: bool = False
     queued_on: str | None = None  # the pool in whose queue the awaited work lies
-    semaphore: str | None = None  # the same for all that wait on one semaphore
+    semaphore: str | None = None  # the same for all that wait on one semaphore, or on one lock with no owner
     detail: Detail | None = None
     phase: Phase | None = None  # of a Kafka send
 
@@ -89,7 +89,11 @@ QUEUE_ITEM = Wait(On.QUEUE, "an item from a queue")
 QUEUE_ROOM = Wait(On.QUEUE, "room in a queue")
 QUEUE_END = Wait(On.QUEUE, "a queue to be worked off")
 THREAD = Wait(On.THREAD, "a thread to end")
+KAFKA_METADATA = Wait(On.KAFKA, "a Kafka topic's metadata", phase=Phase.METADATA)
+KAFKA_BUFFER = Wait(On.KAFKA, "room in the Kafka producer's buffer", phase=Phase.BUFFER)
+CARRIED = Wait(On.CONDITION, "the virtual thread that is mounted on it")
 SLEEP = Wait(On.SLEEP, "a sleep to end")
+FILE = Wait(On.IO, "a file or pipe")
 SOCKET = Wait(On.IO, "a socket")
 DNS = Wait(On.IO, "DNS", detail=Detail.DNS)
 CONNECTING = Wait(On.IO, "a connection to open", detail=Detail.CONNECT)

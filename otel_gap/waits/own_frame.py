@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from otel_gap.waits.jvm import JVM_RUNTIME
+from otel_gap.waits.jvm_libraries import JDK, is_library
 from otel_gap.waits.model import Frame, Stack
 from otel_gap.waits.modules import TRACING, is_catalogued, is_within, library_module, standard_module
 from otel_gap.waits.python_catalog import DISPATCHERS
@@ -61,11 +61,13 @@ def _is_third_party(frame: Frame) -> bool:
 def _is_runtime(frame: Frame) -> bool:
     if frame.function == "<module>":
         return bool(_LAUNCHER.search(frame.file))
-    return frame.module is None and frame.function.startswith(JVM_RUNTIME)
+    return frame.module is None and is_library(frame.function)
 
 
 def _distance_from_user(frame: Frame) -> int:
     module = library_module(frame)
+    if module is None and frame.module is None and is_library(frame.function):
+        return 2 if frame.function.startswith(JDK) else 1
     if module is None or standard_module(frame.file) or frame.file.startswith("<"):
         return 2
     return int(is_catalogued(module))

@@ -1,5 +1,6 @@
 """The recorded dumps, and a writer of small ones in jstack's format."""
 
+import gzip
 from itertools import count
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from otel_gap.threads.readers.files import read_text
 from tests.support import INCIDENTS
 
 DATA = Path(__file__).parent / "data"
+CASES, HANGS = DATA / "cases", DATA / "hangs"
 STALL = INCIDENTS / "jdk17-bulk-writer-stall.txt"
 HEALTHY = INCIDENTS / "jdk17-bulk-writer-healthy.txt"
 
@@ -18,6 +20,10 @@ WORKER = "at java.util.concurrent.ThreadPoolExecutor.runWorker(ThreadPoolExecuto
 
 def answers(diagnosis):
     return [(stall.kind, stall.root, stall.blocked) for stall in diagnosis.stalls]
+
+
+def unpacked(path):
+    return gzip.decompress(path.read_bytes()).decode()
 
 
 def diagnose_texts(*texts, folder=DATA):

@@ -5,7 +5,6 @@ import json
 
 import pytest
 
-from otel_gap.errors import InputError
 from otel_gap.threads.dumps import diagnose_files
 from tests.support import corpus
 from tests.threads.dumps import DATA, HEALTHY, STALL, answers, diagnose_texts
@@ -40,8 +39,9 @@ def test_every_jdk_and_tool_gives_one_answer(name):
     assert answers(diagnose_files([DATA / f"{name}.txt"])) == STUCK
 
 
-def test_jdk_8_gives_the_same_but_hides_class_initialisation():
-    assert answers(diagnose_files([DATA / "jdk8-jstack.txt"])) == STUCK[1:]
+def test_jdk_8_names_no_class_so_that_cycle_is_inferred():
+    diagnosis = diagnose_files([DATA / "jdk8-jstack.txt"])
+    assert (answers(diagnosis), diagnosis.stalls[0].basis) == (STUCK, "inferred")
 
 
 def test_a_second_dump_confirms_what_one_leaves_open():
@@ -122,11 +122,6 @@ def test_a_dump_that_is_cut_short_says_so():
     assert "cut short" in diagnosis.warnings[0]
 
 
-def test_a_format_whose_locks_would_go_unread_is_refused():
-    with pytest.raises(InputError, match="holds no thread dump"):
-        diagnose_texts('"a" prio=5 Id=1 BLOCKED on Shop@1 owned by "b" Id=2\n\tat Shop.enter(Shop.java:1)\n')
-
-
 JENKINS = (
     "Handling POST /view/OuterNestedView/view/NestedView/view/ListView/configSubmit : ajp-127.0.0.1-8009-50"
 )
@@ -146,4 +141,5 @@ PUBLIC = {
 @pytest.mark.parametrize("name", PUBLIC)
 def test_public_dumps_get_their_known_answers(name):
     diagnosis = diagnose_files([corpus(f"threaddump/{name}.txt")])
-    assert (answers(diagnosis), diagnosis.warnings) == (PUBLIC[name], ())
+    assert answers(diagnosis) == PUBLIC[name]
+    assert ["virtual threads" in warning for warning in diagnosis.warnings] == [True] * ("jdk25" in name)

@@ -1,145 +1,217 @@
-"""jstack, `jcmd Thread.print` and `kill -3`, alone or inside a log."""
+"""The JVM's text formats, alone or inside a log.
+
+jstack, jcmd, `kill -3`, `ThreadMXBean`, VisualVM, Spring Boot and Dropwizard each have their own line for
+a thread's name. They word the frames and locks beneath it so alike that one reader takes them all.
+"""
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 
 from otel_gap.threads.model import Snapshot
-from otel_gap.threads.readers.jvm_waits import JavaThread, Lock, resolve
+from otel_gap.threads.readers.deadlock_report import DeadlockReport
+from otel_gap.threads.readers.java_dump import JavaDump, JavaThread, Lock, lock_at, lock_named, parse_frame
+from otel_gap.threads.readers.jvm_waits import resolve
 from otel_gap.waits.model import Frame
 
-# A log may put anything before a line, so none of these is anchored at the start.
-# ThreadMXBean's `Id=` format is not taken for a dump, since its locks would go unread.
-_HEADER = re.compile(
+_STATES = "NEW|RUNNABLE|BLOCKED|TIMED_WAITING|WAITING|TERMINATED"
+# A log may put anything before a line, so these are not anchored at its start.
+_HOTSPOT = re.compile(
     r'"(?P<name>.*)" +(?P<details>(?:#\d+ )?(?:\[\d+\] )?(?:daemon )?'
     r'(?:os_)?prio=-?\d+ (?!Id=)[^"]*|tid=0x[^"]*)'
 )
-_DETAIL = re.compile(r"\b(tid|nid|cpu|elapsed)=(0x[0-9a-fA-F]+|\d+(?:[.,]\d+)?)")
-_FRAME = re.compile(r"at ([^\s(]+)\(([^()]*)\)")
-_LOCK = re.compile(
-    r"- (locked|waiting to lock|waiting on|parking to wait for|waiting to re-lock in wait\(\)|) *"
-    r"<(0x[0-9a-fA-F]+|no object reference available)>(?: \(a ([^)]*)\))?"
+_MX_BEAN = re.compile(
+    rf'"(?P<name>.*?)" (?:daemon )?(?:prio=\d+ )?[Ii]d=(?P<id>\d+)\b[^"]{{0,80}}?\b(?P<state>{_STATES})\b'
+    r"(?: on (?:lock=)?(?P<lock>\S+@\w+))?"
 )
+_VISUAL_VM = re.compile(r'"(?P<name>.*)" - Thread t@(?P<id>\d+)')
+_DUMP_TO_FILE = re.compile(rf'#(?P<id>\d+) "(?P<name>.*)"(?: virtual)?(?: (?P<state>{_STATES}) \S+)?$')
+_NUMBERS = re.compile(r"\b(tid|nid|cpu|elapsed)=(0x[0-9a-fA-F]+|\d+(?:[.,]\d+)?)")
+_LOCK = re.compile(
+    r"- +(?P<verb>[Ll]ocked|waiting to lock|waiting on|blocked on|parking to wait for"
+    r"|waiting to re-lock in wait\(\)|) *(?:<(?P<address>(?:0x)?[0-9a-fA-F]+|no object reference available)>"
+    r"(?: \(a ([^)]*)\))?|<?(?P<object>[\w.$\[;/]+@[0-9a-f]+)\b)"
+)
+_OWNER = re.compile(r'owned by "?(?P<name>.*?)"? (?:[Ii]d=|t@)(?P<id>\d+)|>, owner #(?P<number>\d+)')
 _STATE = re.compile(r"java\.lang\.Thread\.State: (\w+)")
-_TIME = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)\s*$")
+_TIME = re.compile(r"(\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d)(?:\.\d+Z)?\s*$")
 _CLASS_INIT = "- waiting on the Class initialization monitor for "
-_CYCLE_WAIT = re.compile(r"waiting for ownable synchronizer (0x[0-9a-fA-F]+)")
-_CYCLE_OWNER = re.compile(r'which is held by "(.*)"')
 _EXCEPTION = re.compile(r"\w(Exception|Error)(:|$)")
-_ENDS = ("JNI global ref", "Java-level deadlock", "Java stack information for")
 _FIXTURES = ("VM Thread", "Reference Handler")  # live as long as the process
 
 
-@dataclass
-class _Dump:
-    taken: str | None = None
-    announced: bool = False
-    complete: bool = False
-    lists_synchronizers: bool = False
-    threads: dict[str, JavaThread] = field(default_factory=dict)
-    cycle_owners: dict[str, str] = field(default_factory=dict)  # address -> name, from the JVM's own report
-
-
 def read_jvm(lines: Iterable[str]) -> list[Snapshot]:
-    dumps = [_Dump()]
-    thread: JavaThread | None = None
+    texts = [text := _DumpText()]
     frames: dict[str, Frame | None] = {}  # most lines of a large dump repeat
-    previous = contested = ""
+    previous = ""
     for line in lines:
-        if (frame := frames.get(line)) and thread and thread.takes_frames:
-            thread.frames.append(frame)
+        if (frame := frames.get(line)) and text.stack is not None:
+            text.stack.append(frame)
             continue
-        dump = dumps[-1]
-        if (start := _frame_start(line)) >= 0:
-            if thread and thread.takes_frames:
-                text = line[start:]
-                if text not in frames:
-                    frames[text] = _frame(text)
-                if frame := frames[text]:
+        if (start := _frame_start(line, bare=text.has_bare_frames)) >= 0:
+            if text.stack is not None:
+                rest = line[start:]
+                if rest not in frames:
+                    frames[rest] = parse_frame(rest)
+                if frame := frames[rest]:
                     frames[line] = frame
-                    thread.frames.append(frame)
+                    text.stack.append(frame)
                 continue
             if '"' not in line:
                 continue
-        if '"' in line and ("prio=" in line or "tid=" in line) and (header := _HEADER.search(line)):
+        if '"' in line and (header := _header(line)):
             thread = _thread(header)
-            if thread.id in dump.threads and "tid=" in line:  # the next dump, cut of its first line
-                dumps.append(dump := _Dump())
-            while thread.id in dump.threads:
-                thread.id += f"+{len(dump.threads)}"
-            dump.threads[thread.id] = thread
+            # A repeated id starts the next dump, which has no title or was cut of it.
+            if text.report or (thread.id in text.dump.threads and thread.id != thread.name):
+                texts.append(text := _DumpText())
+            text.add(thread, header, line)
         elif "Full thread dump" in line:
             time = _TIME.search(previous)
-            dumps.append(_Dump(taken=time[1] if time else None, announced=True))
-            thread = None
-        elif any(end in line for end in _ENDS):
-            dump.complete, thread = True, None
-        elif thread:
-            dump.lists_synchronizers |= _read_detail(line, thread)
-        elif match := _CYCLE_WAIT.search(line):
-            contested = match[1]
-        elif (match := _CYCLE_OWNER.search(line)) and contested:
-            dump.cycle_owners[contested], contested = match[1], ""
+            texts.append(text := _DumpText(time[1] if time else None, titled=True))
+        else:
+            text.read(line)
         previous = line if line.strip() else previous
-    return [_snapshot(dump) for dump in dumps if dump.threads]
+    return [resolve(dump) for each in texts if (dump := each.finish()).threads]
 
 
-def _frame_start(line: str) -> int:
+class _DumpText:
+    """One dump, while its lines are read."""
+
+    def __init__(self, taken: str | None = None, *, titled: bool = False) -> None:
+        self.dump = JavaDump(taken=taken)
+        self.stack: list[Frame] | None = None  # takes the frames that follow
+        self.report: DeadlockReport | None = None
+        self._thread: JavaThread | None = None
+        self._format: re.Pattern[str] | None = None
+        self.has_bare_frames = False  # JDK 21's `Thread.dump_to_file` writes no `at`
+        self._titled, self._ended, self._has_cut_stacks = titled, False, False
+
+    def add(self, thread: JavaThread, header: re.Match[str], line: str) -> None:
+        while thread.id in self.dump.threads:
+            thread.id += f"+{len(self.dump.threads)}"
+        self.dump.threads[thread.id] = thread
+        self._format = header.re
+        self.has_bare_frames = header.re is _DUMP_TO_FILE and not thread.state
+        self._start(thread)
+        if header.re is _MX_BEAN:
+            self._read_owner(line[header.end() :], thread)
+
+    def read(self, line: str) -> None:
+        """Takes in a line that is neither a frame nor a thread's header."""
+        if not line:
+            return
+        if "JNI global ref" in line:
+            self._ended = True
+            self._start(None)
+        elif "Java-level deadlock" in line or "Java stack information for" in line:
+            self._ended = True
+            self.report = self.report or DeadlockReport()
+            self.report.start_part(stacks="stack" in line)
+            self._start(None)
+        elif self.report and (thread := self.report.read(line)):
+            self._start(thread)
+        elif self._thread:
+            self._read_detail(line, self._thread)
+
+    def finish(self) -> JavaDump:
+        dump = self.dump
+        if self._format is _HOTSPOT:
+            dump.shows_class_waits = True
+            fixtures = {each.name: each.id for each in dump.threads.values() if each.name in _FIXTURES}
+            dump.process = next((fixtures[name] for name in _FIXTURES if name in fixtures), None)
+            if self._titled and not self._ended:
+                dump.warnings.append(
+                    "the dump is cut short, so threads and the locks that they hold may be missing"
+                )
+        dump.lists_virtual_threads = self._format is _DUMP_TO_FILE
+        dump.lists_synchronizers |= self._format in (_MX_BEAN, _VISUAL_VM)
+        dump.is_partial = self._has_cut_stacks or (self._format is _HOTSPOT and not self._ended)
+        if self._has_cut_stacks:
+            dump.warnings.append(
+                "ThreadInfo.toString() cuts each stack after 8 frames, which can hide your own lines and "
+                "what a thread waits for: jcmd PID Thread.print -l gives them whole"
+            )
+        if self.report:
+            self.report.add_to(dump)
+        return dump
+
+    def _start(self, thread: JavaThread | None) -> None:
+        self._thread, self.stack = thread, thread.frames if thread else None
+
+    def _read_detail(self, line: str, thread: JavaThread) -> None:
+        if "- " in line and (match := _LOCK.search(line)):
+            _add_lock(thread, match)
+            self._read_owner(line, thread)
+        elif match := _STATE.search(line):
+            thread.state = match[1]
+        elif _CLASS_INIT in line:
+            thread.awaits_class = line.partition(_CLASS_INIT)[2].strip()
+        elif "Locked ownable synchronizers" in line:
+            self.stack, self.dump.lists_synchronizers = None, True
+        elif "owned by " in line:
+            self._read_owner(line, thread)
+        elif "Mounted virtual thread" in line:  # its frames follow those of its carrier
+            thread.frames.clear()
+        elif line.endswith("...") and self._format is _MX_BEAN and len(thread.frames) == 8:
+            self._has_cut_stacks = True
+        elif _EXCEPTION.search(line):  # the log goes on, and this has frames too
+            self.stack = None
+
+    def _read_owner(self, text: str, waiter: JavaThread) -> None:
+        if waiter.awaits and "own" in text and (match := _OWNER.search(text)):
+            self.dump.owner_ids[waiter.awaits.address] = match["id"] or match["number"]
+            if match["name"]:
+                self.dump.owner_names[waiter.awaits.address] = match["name"]
+
+
+def _frame_start(line: str, *, bare: bool) -> int:
     if line.startswith("at "):
-        return 0
+        return 3
+    if not line.endswith((")", "]")):  # a logger may add the jar
+        return -1
     start = line.rfind("at ")
-    return start if start > 0 and line[start - 1].isspace() and line.endswith(")") else -1
+    if start > 0 and line[start - 1].isspace():
+        return start + 3
+    return line.rfind(" ", 0, line.rfind("(")) + 1 if bare else -1
 
 
-def _frame(text: str) -> Frame | None:
-    match = _FRAME.match(text)
-    if not match:
-        return None
-    file, _, line = match[2].rpartition("/")[2].partition(":")
-    # A lambda's class is named after its address, and a module may come before a class.
-    function = re.sub(r"/(0x[0-9a-f]+|\d+)(?=\.)", "", match[1]).rpartition("/")[2]
-    return Frame(function, file, int(line) if line.isdecimal() and len(line) < 10 else None)
+def _header(line: str) -> re.Match[str] | None:
+    if ("prio=" in line or "tid=" in line) and (header := _HOTSPOT.search(line)):
+        return header
+    if " Id=" in line or " id=" in line:
+        header = _MX_BEAN.search(line)
+    else:
+        header = _VISUAL_VM.search(line) if "Thread t@" in line else None
+    return header or (_DUMP_TO_FILE.search(line) if "#" in line else None)
 
 
 def _thread(header: re.Match[str]) -> JavaThread:
-    details = dict(_DETAIL.findall(header["details"]))
+    fields = header.groupdict()
+    if header.re is not _HOTSPOT:
+        awaits = lock_named(fields["lock"]) if fields.get("lock") else None
+        return JavaThread(fields["id"], fields["name"], fields.get("state") or "", awaits=awaits)
+    numbers = dict(_NUMBERS.findall(fields["details"]))
 
     def number(key: str) -> float | None:  # the JVM writes these in the machine's locale
-        text = details.get(key, "0x")
+        text = numbers.get(key, "0x")
         return None if text.startswith("0x") else float(text.replace(",", "."))
 
-    identity = f"{details['tid']}/{details.get('nid', '')}" if "tid" in details else header["name"]
-    return JavaThread(identity, header["name"], cpu_ms=number("cpu"), age_s=number("elapsed"))
+    identity = f"{numbers['tid']}/{numbers.get('nid', '')}" if "tid" in numbers else fields["name"]
+    thread = JavaThread(identity, fields["name"], cpu_ms=number("cpu"), age_s=number("elapsed"))
+    if "in Object.wait()" in fields["details"]:
+        thread.awaits_class = ""  # unless its frames show a real `wait()`
+    return thread
 
 
-def _read_detail(line: str, thread: JavaThread) -> bool:
-    """Takes in a line below a thread's header. True if it shows that the dump lists synchronizers."""
-    if match := _LOCK.search(line):
-        lock = Lock(match[2] if match[2].startswith("0x") else None, match[3] or "")
-        if match[1] in ("locked", ""):
-            thread.holds.append(lock)
-        elif not thread.awaits:
-            thread.verb, thread.awaits = match[1], lock
-    elif match := _STATE.search(line):
-        thread.state = match[1]
-    elif _CLASS_INIT in line:
-        thread.awaits_class = line.partition(_CLASS_INIT)[2].strip()
-    elif "Locked ownable synchronizers" in line:
-        thread.takes_frames = False
-        return True
-    elif _EXCEPTION.search(line):  # the log goes on, and this has frames too
-        thread.takes_frames = False
-    return False
-
-
-def _snapshot(dump: _Dump) -> Snapshot:
-    threads = list(dump.threads.values())
-    snapshot = resolve(threads, dump.cycle_owners, lists_synchronizers=dump.lists_synchronizers)
-    snapshot.taken = dump.taken
-    fixtures = {thread.name: thread.id for thread in threads if thread.name in _FIXTURES}
-    snapshot.process = next((fixtures[name] for name in _FIXTURES if name in fixtures), None)
-    if dump.announced and not dump.complete:
-        snapshot.warnings.append(
-            "the dump is cut short, so threads and the locks that they hold may be missing"
-        )
-    return snapshot
+def _add_lock(thread: JavaThread, match: re.Match[str]) -> None:
+    if match["object"]:
+        lock = lock_named(match["object"])
+    elif match["address"].startswith("no "):
+        lock = Lock(None, "")
+    else:
+        lock = lock_at(match["address"], match[3] or "")
+    if match["verb"].lower() in ("locked", ""):
+        thread.holds.append(lock)
+    elif not thread.awaits:
+        thread.awaits = lock
+        if not thread.state and match["verb"] == "waiting to lock":
+            thread.state = "BLOCKED"

@@ -1,10 +1,10 @@
-"""`py-spy dump`, as text or JSON, and faulthandler, alone or inside a log."""
+"""`py-spy dump`, as text or JSON, pystack and faulthandler, alone or inside a log."""
 
-import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from otel_gap.threads.model import Snapshot, Thread
 from otel_gap.threads.readers.python_waits import resolve
@@ -14,12 +14,17 @@ _SPY_PROCESS = re.compile(r"\bProcess (\d+): (.*)")
 _SPY_THREAD = re.compile(r'\bThread (0x[0-9A-Fa-f]+|\d+)(?: \((idle|active|gil)[a-z+]*\))?(?:: "(.*)")?$')
 _SPY_FRAME = re.compile(r"(?:^|\s)([^\s:]+) \(((?:[^()]|\([^()]*\))+?):(\d{1,9})\)$")
 _FAULT_THREAD = re.compile(r"(?:[Tt]hread (0x[0-9a-fA-F]+)(?: \[(.*)\])?|Stack) \(most recent call first\):")
-_FAULT_FRAME = re.compile(r'File "(.*)", line (\d{1,9}|\?\?\?) in (.+)')
+_FAULT_FRAME = re.compile(r'File "(.*)", line (\d{1,9}|\?\?\?),? in (.+)')
+_PYSTACK_THREAD = re.compile(
+    r"Traceback for thread (\d+) (?:\((.*?)\) )?\[(.*?)\] \(most recent call last\):"
+)
 _FAULT_LIMIT = 100  # faulthandler stops after this many threads, and after this many frames
 
 
 @dataclass
 class _Dump:
+    """One dump, while its lines are read."""
+
     process: str | None = None
     command: str = ""
     named: bool = True
@@ -49,25 +54,16 @@ def read_py_spy(lines: Iterable[str], folder: Path) -> list[Snapshot]:
     return [_snapshot(dump, folder) for dump in dumps if any(dump.frames.values())]
 
 
-def read_py_spy_json(text: str, folder: Path) -> list[Snapshot]:
-    dumps: list[_Dump] = []
-    decoder = json.JSONDecoder()
-    try:
-        while text := text.lstrip():  # several runs may have been appended to one file
-            threads, end = decoder.raw_decode(text)
-            text = text[end:]
-            processes: dict[str, _Dump] = {}
-            for thread in threads:
-                dump = processes.setdefault(str(thread["pid"]), _Dump(process=str(thread["pid"])))
-                name = thread["thread_name"]
-                identity = str(thread["os_thread_id"] or thread["thread_id"])
-                frames = dump.add(identity, name and str(name), running=bool(thread["active"]))
-                for frame in thread["frames"]:
-                    frames += _python_frames(str(frame["name"]), str(frame["filename"]), int(frame["line"]))
-            dumps += processes.values()
-    except (ValueError, KeyError, TypeError, RecursionError, OverflowError):
-        return []
-    return [_snapshot(dump, folder) for dump in dumps]
+def read_py_spy_json(document: Any, folder: Path) -> list[Snapshot]:
+    processes: dict[str, _Dump] = {}
+    for thread in document:
+        dump = processes.setdefault(str(thread["pid"]), _Dump(process=str(thread["pid"])))
+        name = thread["thread_name"]
+        identity = str(thread["os_thread_id"] or thread["thread_id"])
+        frames = dump.add(identity, name and str(name), running=bool(thread["active"]))
+        for frame in thread["frames"]:
+            frames += _python_frames(str(frame["name"]), str(frame["filename"]), int(frame["line"]))
+    return [_snapshot(dump, folder) for dump in processes.values()]
 
 
 def _python_frames(function: str, file: str, line: int) -> list[Frame]:
@@ -88,15 +84,38 @@ def read_faulthandler(lines: Iterable[str], folder: Path) -> list[Snapshot]:
             dumps.append(_Dump(named=False))
             frames = None
         elif frames is not None and "File " in line and (match := _FAULT_FRAME.search(line)):
-            frames.append(Frame(match[3], match[1], int(match[2]) if match[2].isdigit() else None))
+            frames.append(_traceback_frame(match))
     snapshots = [_snapshot(dump, folder) for dump in dumps if dump.threads]
     for snapshot in snapshots:
         if len(snapshot.threads) == _FAULT_LIMIT:
-            snapshot.warnings.append(
+            snapshot.is_partial = True
+            snapshot.warnings.insert(
+                0,
                 f"faulthandler lists only the newest {_FAULT_LIMIT} threads, so the root may be missing: "
-                "use py-spy dump"
+                "use py-spy dump",
             )
     return snapshots
+
+
+def read_pystack(lines: Iterable[str], folder: Path) -> list[Snapshot]:
+    dumps = [_Dump(named=False)]
+    frames = None
+    for line in lines:
+        if "Traceback for thread" in line and (match := _PYSTACK_THREAD.search(line)):
+            if match[1] in dumps[-1].threads:
+                dumps.append(_Dump(named=False))
+            # The name is the kernel's, which before Python 3.14 is the program's in every thread.
+            name = match[2] and f"{match[2]} {match[1]}"
+            frames = dumps[-1].add(match[1], name, running="the GIL" in match[3] or None)
+        elif frames is not None and "(Python) File" in line and (match := _FAULT_FRAME.search(line)):
+            frames.append(_traceback_frame(match))
+    for dump in dumps:
+        dump.frames = {identity: frames[::-1] for identity, frames in dump.frames.items()}
+    return [_snapshot(dump, folder) for dump in dumps if dump.threads]
+
+
+def _traceback_frame(match: re.Match[str]) -> Frame:
+    return Frame(match[3], match[1], int(match[2]) if match[2].isdecimal() else None)
 
 
 def _snapshot(dump: _Dump, folder: Path) -> Snapshot:

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from otel_gap.threads.model import Snapshot, Thread
 from otel_gap.threads.readers.pools import add_pools, pool_name
-from otel_gap.threads.readers.python_source import LockName, Sources
-from otel_gap.waits.model import Frame, On, Wait
-from otel_gap.waits.modules import standard_module
+from otel_gap.threads.readers.python_source import LockName, SourceLine, Sources
+from otel_gap.threads.readers.python_stdlib_locks import stdlib_locks
+from otel_gap.waits.clients import holds_connection
+from otel_gap.waits.model import SLEEP, Frame, On, Wait
+from otel_gap.waits.modules import library_module, standard_module
 from otel_gap.waits.python import in_kafka_callback, standard_call, thread_wait, worker_depth
 
 _CROWD = 3  # threads on one line, before that line is taken for a lock without its source
@@ -33,7 +35,13 @@ def resolve(snapshot: Snapshot, folders: list[Path], *, named: bool) -> None:
         _guess_holder(
             [crowd for crowd in crowds if _home(crowd[0].stack[0]) == home], [each for _, each in workers]
         )
-    if missing := sorted({frame.file for frame, crowd in unexplained.items() if len(crowd) >= _CROWD}):
+    if missing := sorted(
+        {
+            frame.file
+            for frame in unexplained
+            if not library_module(frame) or len(unexplained[frame]) >= _CROWD
+        }
+    ):
         snapshot.warnings.append(
             f"a Python dump names no locks, and the source that would ({', '.join(missing[:3])}) was not "
             "found or has changed: run this in the application's folder"
@@ -54,30 +62,45 @@ def _link_locks(threads: list[Thread], sources: Sources) -> dict[Frame, list[Thr
     unexplained = defaultdict(list)
     for thread in threads:
         own = [frame for frame in thread.stack if not standard_module(frame.file)]
-        places = [sources.place(frame) for frame in own]
-        held = [lock for place in places if place for lock in place.holds]
-        if thread.wait and thread.wait.on is On.CONDITION:  # which gave up the innermost lock
-            released = next((place.holds[-1] for place in places if place and place.holds), None)
-            held = [lock for lock in held if lock != released]
-        for lock in held:
+        lines = [sources.line_of(frame) for frame in own]
+        thread.holds_connection = holds_connection([call for line in lines if line for call in line.opened])
+        takes, held = stdlib_locks(thread.stack)
+        for lock in (*held, *_held_in_source(thread, lines)):
             holders[lock].add(thread.id)
-        if thread.wait or thread.running or thread.idle or not own:
+        if thread.wait or thread.running or thread.idle:
             continue
-        if own[0] != thread.stack[0] and standard_call(thread.stack[0]) != "threading.__enter__":
-            continue
-        if not (place := places[0]):
-            unexplained[own[0]].append(thread)
-        elif place.takes:
-            takers.append((thread, place.takes))
-        elif place.sleeps:
-            thread.wait = Wait(On.SLEEP, "a sleep to end")
-    for thread, lock in takers:
-        owner = next(iter(holders[lock])) if len(holders[lock]) == 1 else None
-        # One global name is one object, but `self.lock` may be another instance's. A thread that seems
-        # to wait for itself may be passing through a re-entrant lock.
-        proven = not owner or (not lock.scope and owner != thread.id)
-        thread.wait = Wait(On.LOCK, f"the lock {lock.text}", owner, proven)
+        if takes:
+            takers.append((thread, takes, False))
+        elif own and (own[0] == thread.stack[0] or standard_call(thread.stack[0]) == "threading.__enter__"):
+            if not (line := lines[0]):
+                unexplained[own[0]].append(thread)
+            elif line.takes:
+                takers.append((thread, line.takes, True))
+            elif line.sleeps:
+                thread.wait = SLEEP
+    for thread, lock, is_sure in takers:
+        thread.wait = _lock_wait(thread, lock, holders[lock], is_sure=is_sure)
     return unexplained
+
+
+def _held_in_source(thread: Thread, lines: list[SourceLine | None]) -> list[LockName]:
+    held = [lock for line in lines if line for lock in line.holds]
+    if thread.wait and thread.wait.on is On.CONDITION:  # which gave up the innermost lock
+        released = next((line.holds[-1] for line in lines if line and line.holds), None)
+        return [lock for lock in held if lock != released]
+    return held
+
+
+def _lock_wait(thread: Thread, lock: LockName, holders: set[str], *, is_sure: bool) -> Wait | None:
+    """`is_sure` says that the line takes the lock. A function of the standard library only may."""
+    others = len(holders) - (thread.id in holders)
+    if others == 1:
+        # One global name is one object, but `self.lock` may be another instance's.
+        owner = next(holder for holder in holders if holder != thread.id)
+        return Wait(On.LOCK, lock.text, owner, proven=not lock.scope)
+    if thread.id in holders and not others:
+        return None if lock.reentrant else Wait(On.LOCK, lock.text, thread.id, proven=False)
+    return Wait(On.LOCK, lock.text, proven=is_sure)
 
 
 def _guess_holder(crowds: list[list[Thread]], workers: list[Thread]) -> None:

@@ -66,7 +66,7 @@ def test_an_empty_connection_pool(serve, pool, tmp_path):
     line = gap["code.line.number"]
     assert "# <-" in linecache.getline(gap["code.file.path"], line)
     assert (stall["code.file.path"], stall["code.line.number"]) == (__file__, line)
-    assert dumped["chain"][-1]["at"] == f"request ({__file__}:{line})"
+    assert dumped["chain"][1]["at"] == f"request ({__file__}:{line})"
     assert gap["otel_gap.detail"] == "connection-pool"
     assert dumped["advice"] == stall["otel_gap.stall.advice"]
     assert dumped["advice"].startswith("A connection pool is empty")

@@ -11,6 +11,7 @@ from otel_gap.agent.observe.idle_threads import known_thread
 from otel_gap.agent.observe.objects import attribute
 from otel_gap.agent.observe.open_spans import TaskHandle, thread_key
 from otel_gap.agent.observe.stacks import main_package, outwards, thread_frames
+from otel_gap.agent.observe.survey.connections import mark_connection_holders
 from otel_gap.agent.observe.survey.live_thread import LiveThread, read_thread
 from otel_gap.agent.observe.survey.locks import TAKING, is_entering_context, is_in_a_block, link_locks
 from otel_gap.agent.observe.survey.task_waits import link_task, read_task
@@ -50,6 +51,7 @@ def take_snapshot(
         for live in waiting:
             link_task(live, pools)
         link_locks(everyone)
+        mark_connection_holders(everyone)
         for live in threads.values():
             _ask_the_kernel(live)
         for handle, ident in (blocked or {}).items():
