@@ -131,6 +131,7 @@ def test_a_service_and_an_environment_are_chosen_exactly(opened):
     page.get_by_label("Environment").select_option("prod")
     expect(page.locator(".site:visible")).to_contain_text(["in shop [prod]"] * 2)
     expect(page.locator(".site:visible")).to_have_count(2)  # the finding and the endpoint
+    expect(page.locator("#endpoints-shown")).to_have_text("1 of 3 shown.")
 
 
 def test_a_link_restores_the_view_and_back_undoes_each_step(opened):

@@ -3,6 +3,7 @@
 
 const overview = document.getElementById("overview");
 const ROWS = ".finding, .endpoint";
+const MIN_ID_PART = 7; // a shorter word would match trace ids by chance
 const TEXT_COLUMNS = ["cause", "site"];
 const EXACT_CHOICES = ["service", "environment", "cause", "change"];
 
@@ -31,20 +32,23 @@ function filterRows(view, root) {
   const words = (view.get("q") ?? "").toLowerCase().split(/\s+/).filter(Boolean);
   const traceId = words.find((word) => TRACE_ID.test(word));
   const hasWord = (row, word) => {
-    const parts = row.querySelectorAll(".cause, .site, .id, dd");
+    const parts = row.querySelectorAll(word.length < MIN_ID_PART ? ".cause, .site" : ".cause, .site, .id");
     const gaps = traceIndex?.traces.get(bareId(word))?.gaps ?? [];
     return (
       gaps.some(([number]) => row.id === `finding-${number}`) ||
-      Array.from(parts).some((part) => part.matches(".id") === (word === traceId) && part.textContent.toLowerCase().includes(word))
+      Array.from(parts).some((part) => part.textContent.toLowerCase().includes(word))
     );
   };
   for (const row of root.querySelectorAll(ROWS)) {
     const isChosen = EXACT_CHOICES.every((name) => !view.get(name) || (row.dataset[name] ?? view.get(name)) === view.get(name));
     row.hidden = !(isChosen && (row.matches(".endpoint") || words.every((word) => hasWord(row, word))));
   }
+  const count = (rows) => [`${rows}:not([hidden])`, rows].map((each) => root.querySelectorAll(each).length);
+  const [endpoints, allEndpoints] = count(".endpoint");
+  root.querySelector("#endpoints-shown")?.replaceChildren(endpoints < allEndpoints ? `${endpoints} of ${allEndpoints} shown.` : "");
   const status = root.querySelector("#shown");
   if (!status) return;
-  const [shown, all] = [".finding:not([hidden])", ".finding"].map((rows) => root.querySelectorAll(rows).length);
+  const [shown, all] = count(".finding");
   // A page knows only some traces of each finding, so the filter must not seem to deny the others.
   status.textContent = traceId && !shown ? "No finding here lists that trace, but it may have gaps." : `${shown} of ${all} shown`;
   const lookup = root.querySelector("#as-trace");
