@@ -1,4 +1,4 @@
-"""`otel-gap alerts`"""
+"""`otel-gap alerts`: write alert rules, from an export's findings or as defaults."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`otel-gap analyze`"""
+"""`otel-gap analyze`: find the gaps in exported traces, and write a report."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -17,6 +17,8 @@ GAP_TOO_LONG = 1
 
 
 class ReportFormat(StrEnum):
+    """The choices of `--format`."""
+
     TEXT = "text"
     JSON = "json"
     CSV = "csv"

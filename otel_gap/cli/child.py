@@ -1,4 +1,4 @@
-"""Runs a program so that it feels each signal once, whoever the signal was sent to."""
+"""Runs a child program so that it gets each signal once, whether that was sent to us or to our group."""
 
 import signal
 import subprocess
@@ -11,7 +11,7 @@ _FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _KILLED_BY = 128  # plus the signal's number, as a shell reports it
 
 
-class _Witness:
+class _GroupSignalDetector:
     """An idle process in our group. If a signal ends it, the whole group got that signal, as with Ctrl-C."""
 
     def __init__(self) -> None:
@@ -36,8 +36,8 @@ class _Witness:
 def run_child(command: Sequence[str], environment: Mapping[str, str]) -> int:
     """The program's exit code, once it has ended."""
     with ExitStack() as stack:
-        witness = _Witness()
-        stack.callback(witness.close)
+        detector = _GroupSignalDetector()
+        stack.callback(detector.close)
         try:
             # It inherits what we inherited, such as a supervisor's listening socket.
             child = subprocess.Popen(command, env=environment, close_fds=False)
@@ -45,7 +45,7 @@ def run_child(command: Sequence[str], environment: Mapping[str, str]) -> int:
             raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
 
         def forward(number: int, _frame: object) -> None:
-            if not witness.was_signalled():
+            if not detector.was_signalled():
                 child.send_signal(number)
 
         for number in (signal.Signals[name] for name in _FORWARDED):

@@ -1,4 +1,4 @@
-"""`otel-gap convert`"""
+"""`otel-gap convert`: write the spans of any source as one Parquet file."""
 
 from pathlib import Path
 from typing import Annotated

@@ -10,15 +10,15 @@ import typer
 from otel_gap.errors import InputError
 
 
-class Incident(StrEnum):
-    """Each is a module of `otel_gap.demo` with `run(folder)`."""
+class DemoName(StrEnum):
+    """The demos that can be run. Each is a module of `otel_gap.demo` with `run(folder)`."""
 
     KAFKA = "kafka"
     STALL = "stall"
 
 
 def command(
-    incident: Annotated[Incident, typer.Argument(help="Which incident.")] = Incident.KAFKA,
+    incident: Annotated[DemoName, typer.Argument(help="Which incident.")] = DemoName.KAFKA,
     folder: Annotated[Path, typer.Option("--output", "-o", help="The folder for the exports.")] = Path(
         "otel-gap-demo"
     ),

@@ -18,7 +18,7 @@ BAD_INPUT = 2
 
 
 class _WithoutPandas:
-    """No command needs pandas, but Arrow imports it whenever it can, which costs half a second."""
+    """An import hook that hides pandas: no command needs it, and Arrow would spend half a second on it."""
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
         if name == "pandas":

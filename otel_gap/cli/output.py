@@ -1,4 +1,4 @@
-"""Results go to standard output or a file; warnings and progress go to standard error."""
+"""Writes the commands' results to standard output or a file, and their warnings to standard error."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""`otel-gap show`"""
+"""`otel-gap show`: draw one trace's waterfall in the terminal."""
 
 from typing import Annotated
 
@@ -33,7 +33,7 @@ def command(
 ) -> None:
     """Draw one trace's waterfall, with a row for each gap."""
     from otel_gap.api import analyze
-    from otel_gap.report.waterfall.context import context_of
+    from otel_gap.report.waterfall.endpoint_notes import endpoint_notes
     from otel_gap.report.waterfall.text import render_waterfall
     from otel_gap.sources.reader import is_url
 
@@ -59,5 +59,5 @@ def command(
         )
     warn(analysis.warnings)
     shown = analysis._trace(trace)
-    context = list(context_of(shown, analysis._result))
+    context = list(endpoint_notes(shown, analysis._result))
     write_result(render_waterfall(shown, folded=not every_span, context=context))

@@ -1,4 +1,4 @@
-"""Causes in words that a newcomer knows, and the answer that opens a page. All plain, unescaped text."""
+"""The headline of a page, and its plain words for causes and long names. The text is not escaped."""
 
 from collections import Counter
 from dataclasses import replace
@@ -12,7 +12,7 @@ from otel_gap.analysis.suspects import Suspect
 from otel_gap.conventions import Basis, Cause, Phase
 from otel_gap.durations import format_ms
 from otel_gap.report import wording
-from otel_gap.report.comparison import reservation
+from otel_gap.report.baseline_caveat import baseline_caveat
 from otel_gap.report.terminal import printable
 from otel_gap.threads.result import Diagnosis, Kind
 
@@ -108,7 +108,7 @@ def answer(result: Result) -> str:
             return slower
         if grown := _grown(result):
             return f"{str(grown.change).capitalize()} since the baseline: {time_lost(grown)}."
-        return reservation(result) or (
+        return baseline_caveat(result) or (
             "No gap is new or worse since the baseline, and no service stands out as slower."
         )
     unplanned = [finding for finding in result.findings if not finding.by_design]

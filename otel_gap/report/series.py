@@ -21,13 +21,15 @@ _LENGTH_BINS = 24
 _TIME_BINS = 60
 _MAX_CHANGES = 6
 _MAX_LABELS = 8
-_WIDE = 20  # the ratio of longest to shortest from which bins grow in step with length
-_STRAYS = 0.001  # the share of calls, at either end, that a wrong clock may have put far away
+_LOG_SCALE_RATIO = 20  # the ratio of longest to shortest from which bins grow in step with length
+_OUTLIER_SHARE = 0.001  # the share of calls, at either end, that a wrong clock may have put far away
 _NS_PER_MINUTE = 60 * 10**9
 
 
 @dataclass(frozen=True)
-class Series:
+class Bins:
+    """A value for each bin of time or of length."""
+
     edges: NDArray[Any]  # one more than there are values
     values: Floats  # NaN where there is none
     logarithmic: bool = False
@@ -35,7 +37,7 @@ class Series:
 
 @dataclass(frozen=True)
 class Breakdown:
-    """Where a call's time goes, for one group of an endpoint's calls or for two side by side."""
+    """A table of where a call's time goes, for one group of an endpoint's calls or two side by side."""
 
     groups: list[str]  # their titles
     rows: list[tuple[str, list[float]]]  # a label, and its mean milliseconds in a call of each group
@@ -75,26 +77,26 @@ def largest_changes(result: Result) -> list[tuple[int, Finding]]:
     return sorted(moved[:_MAX_CHANGES], key=lambda ranked: ranked[0])
 
 
-def distribution(gaps: pa.Table) -> Series:
+def distribution(gaps: pa.Table) -> Bins:
     """How many gaps there are of each length, in milliseconds."""
     lengths = to_numpy(gaps["duration_ms"])
     shortest, longest = float(lengths.min()), float(lengths.max())
-    logarithmic = longest > shortest * _WIDE
+    logarithmic = longest > shortest * _LOG_SCALE_RATIO
     edges = (np.geomspace if logarithmic else np.linspace)(
         shortest if logarithmic else 0, longest, _LENGTH_BINS + 1
     )
-    return Series(edges, np.histogram(lengths, edges)[0].astype(float), logarithmic)
+    return Bins(edges, np.histogram(lengths, edges)[0].astype(float), logarithmic)
 
 
 def export_period(result: Result) -> tuple[int, int] | None:
     starts = to_numpy(result.entries["start_ns"])
     if not len(starts):
         return None
-    first, last = np.quantile(starts, [_STRAYS, 1 - _STRAYS], method="nearest")
+    first, last = np.quantile(starts, [_OUTLIER_SHARE, 1 - _OUTLIER_SHARE], method="nearest")
     return int(first), int(last)
 
 
-def courses(result: Result, count: int) -> list[Series]:
+def courses(result: Result, count: int) -> list[Bins]:
     """For each of the first findings, the milliseconds of its gaps that began in each part of the export.
 
     All have the same edges. One more, the last, is of all the other findings together.
@@ -102,15 +104,18 @@ def courses(result: Result, count: int) -> list[Series]:
     starts = to_numpy(result.gaps["start_ns"])
     if not len(starts):
         return []
-    moments = [*np.quantile(starts, [_STRAYS, 1 - _STRAYS], method="nearest"), *(export_period(result) or ())]
+    moments = [
+        *np.quantile(starts, [_OUTLIER_SHARE, 1 - _OUTLIER_SHARE], method="nearest"),
+        *(export_period(result) or ()),
+    ]
     edges = _time_edges(int(min(moments)), int(max(moments)))
     bins = (np.searchsorted(edges, starts, "right") - 1).clip(0, _TIME_BINS - 1)
     cells = np.minimum(to_numpy(result.gaps["finding"]), count) * _TIME_BINS + bins
     sums = np.bincount(cells, to_numpy(result.gaps["duration_ms"]), (count + 1) * _TIME_BINS)
-    return [Series(edges, values) for values in sums.astype(float).reshape(-1, _TIME_BINS)]
+    return [Bins(edges, values) for values in sums.astype(float).reshape(-1, _TIME_BINS)]
 
 
-def around_cliff(result: Result, cliff: Cliff) -> tuple[Series, Series]:
+def around_cliff(result: Result, cliff: Cliff) -> tuple[Bins, Bins]:
     """Calls a minute, and their median milliseconds."""
     entries = result.entries
     every_start = to_numpy(entries["start_ns"])
@@ -128,7 +133,7 @@ def around_cliff(result: Result, cliff: Cliff) -> tuple[Series, Series]:
     lengths = lengths[within]
     rates = np.array([len(rows) for rows in rows_of]) * (_NS_PER_MINUTE / np.diff(edges))
     medians = np.array([np.median(lengths[rows]) if len(rows) else np.nan for rows in rows_of])
-    return Series(edges, rates), Series(edges, medians)
+    return Bins(edges, rates), Bins(edges, medians)
 
 
 def _time_edges(first: int, last: int) -> NDArray[np.int64]:

@@ -1,4 +1,4 @@
-"""Other people's text, made safe for a terminal."""
+"""Makes untrusted text, such as a span's name, safe to print in a terminal."""
 
 import re
 

@@ -9,7 +9,7 @@ from otel_gap.analysis.findings import Finding
 from otel_gap.analysis.result import Result
 from otel_gap.durations import format_ms
 from otel_gap.report import wording
-from otel_gap.report.comparison import reservation
+from otel_gap.report.baseline_caveat import baseline_caveat
 from otel_gap.report.terminal import printable
 
 DEFAULT_TOP = 10
@@ -77,7 +77,7 @@ def _suspects(result: Result, top: int) -> Iterator[str]:
         yield from _wrap(wording.NO_BASELINE, "   ")
     if result.baseline and not suspects and result.selected_span_count:
         yield from _wrap(
-            reservation(result) or "No service's calls stand out as slower than in the baseline."
+            baseline_caveat(result) or "No service's calls stand out as slower than in the baseline."
         )
 
 

@@ -56,6 +56,8 @@ _MIN_SLOWER = 1.25  # slow calls that are nearer to the typical ones than this t
 
 
 class InService(Protocol):
+    """Any record that belongs to a service, such as a finding or a stall."""
+
     @property
     def service(self) -> str | None: ...
     @property

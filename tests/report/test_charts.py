@@ -1,7 +1,7 @@
 import pytest
 
 from otel_gap import InputError
-from otel_gap.report.charts import canvas
+from otel_gap.report.charts import layout
 from tests.analysis.builders import evidence, server, span, trace, waiting_request
 from tests.report.samples import analysis_of, hostile, shop, values
 
@@ -58,7 +58,7 @@ def test_an_export_without_gaps_still_displays(plot):
 
 @pytest.mark.parametrize("plot", PLOTS)
 def test_without_vl_convert_a_chart_is_html_that_no_name_breaks_out_of(plot, monkeypatch):
-    monkeypatch.setattr(canvas, "find_spec", lambda name: None)
+    monkeypatch.setattr(layout, "find_spec", lambda name: None)
     html = getattr(analysis_of(*hostile(), baseline=shop()), plot)()._repr_mimebundle_()["text/html"]
     assert "vegaEmbed" in html
     assert "<img" not in html

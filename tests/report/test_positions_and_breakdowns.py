@@ -7,7 +7,7 @@ import pytest
 import otel_gap
 from otel_gap import InputError, conventions
 from otel_gap.report import series
-from otel_gap.report.waterfall.context import context_of
+from otel_gap.report.waterfall.endpoint_notes import endpoint_notes
 from otel_gap.report.waterfall.folding import fold
 from otel_gap.report.waterfall.text import render_waterfall
 from tests.analysis.builders import client, evidence, ns, server, span, trace
@@ -34,7 +34,7 @@ def orders(count=40, query_ms=lambda number: 5, **columns):
 
 def shown(analysis):
     picked = analysis._trace()
-    return " ".join(render_waterfall(picked, context=list(context_of(picked, analysis._result))).split())
+    return " ".join(render_waterfall(picked, context=list(endpoint_notes(picked, analysis._result))).split())
 
 
 def test_a_scattered_gap_is_drawn_in_its_pieces_and_leaves_a_longer_gap_its_own():

@@ -22,6 +22,8 @@ _NS_PER_MINUTE = 60 * 10**9
 
 
 class Choice(NamedTuple):
+    """A time range, service or environment that a reader can choose, and its address."""
+
     label: str
     href: str
     is_chosen: bool
@@ -112,12 +114,12 @@ class _ServedSections(Sections):
     def time_link(self, start_ns: float, end_ns: float) -> str:
         return findings_address(between(start_ns, end_ns) | self._names)
 
-    def course(self, number: int) -> series.Series:
-        return series.Series(self._overview.course_edges, self._overview.courses[number])
+    def course(self, number: int) -> series.Bins:
+        return series.Bins(self._overview.course_edges, self._overview.courses[number])
 
-    def timeline(self) -> series.Series | None:
+    def timeline(self) -> series.Bins | None:
         courses = self._overview.courses
-        return series.Series(self._overview.course_edges, courses.sum(axis=0)) if len(courses) else None
+        return series.Bins(self._overview.course_edges, courses.sum(axis=0)) if len(courses) else None
 
     def gap_rows(self, number: int) -> list[GapRow]:
         finding, rows = self.result.findings[number], []

@@ -37,6 +37,8 @@ def routes(history: History, settings: ServeSettings) -> list[Route]:
 
 
 class _Pages:
+    """The request handlers of the pages."""
+
     def __init__(self, history: History, settings: ServeSettings) -> None:
         self._history, self._settings = history, settings
 

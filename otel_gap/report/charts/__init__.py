@@ -1,6 +1,5 @@
 """Altair charts for notebooks. One that has nothing to draw says why, so that any export runs through."""
 
-from otel_gap.report.charts.canvas import Chart
 from otel_gap.report.charts.findings import (
     baseline_chart,
     findings_chart,
@@ -8,6 +7,7 @@ from otel_gap.report.charts.findings import (
     latency_chart,
     phases_chart,
 )
+from otel_gap.report.charts.layout import Chart
 from otel_gap.report.charts.services import breakdown_chart, suspects_chart
 from otel_gap.report.charts.waterfall import waterfall_chart
 

@@ -11,7 +11,7 @@ from otel_gap.analysis.result import Result
 from otel_gap.conventions import OUTSIDE_SPAN, Cause, Phase, Position
 from otel_gap.errors import InputError
 from otel_gap.report import plain_words, series, wording
-from otel_gap.report.charts.canvas import (
+from otel_gap.report.charts.layout import (
     GAP_COLOR,
     SPAN_COLOR,
     Chart,

@@ -3,8 +3,8 @@
 from otel_gap.analysis.result import Result
 from otel_gap.errors import InputError
 from otel_gap.report import plain_words, series, wording
-from otel_gap.report.charts.canvas import Chart, bars_chart, label, note
-from otel_gap.report.comparison import reservation
+from otel_gap.report.baseline_caveat import baseline_caveat
+from otel_gap.report.charts.layout import Chart, bars_chart, label, note
 
 
 def breakdown_chart(result: Result, number: int | None) -> Chart:
@@ -30,7 +30,7 @@ def suspects_chart(result: Result) -> Chart:
     title = "The services to look at first"
     against = "the baseline" if result.baseline else "the export's other services"
     if not result.suspects:
-        return note(title, reservation(result) or f"No service's calls stand out against {against}.")
+        return note(title, baseline_caveat(result) or f"No service's calls stand out against {against}.")
     bars = [
         (
             f"[{number}] {label(wording.service_name(suspect), 40)}",

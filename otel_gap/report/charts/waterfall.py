@@ -3,14 +3,14 @@
 import altair as alt
 
 from otel_gap.durations import format_ms
-from otel_gap.report.charts.canvas import GAP_COLOR, SPAN_COLOR, WIDTH, Chart, by_row, finished, label
+from otel_gap.report.charts.layout import GAP_COLOR, SPAN_COLOR, WIDTH, Chart, by_row, finished, label
 from otel_gap.report.waterfall.folding import Row, fold
 from otel_gap.report.waterfall.tree import Trace
 
 _MAX_ROWS = 40
-_DEEPEST_INDENT = 12
+_MAX_INDENT = 12
 _LETTER_WIDTH, _DURATION_WIDTH = 6.4, 64
-_THINNEST = 2 / WIDTH  # of the trace, so that the shortest span still shows
+_MIN_BAR_SHARE = 2 / WIDTH  # of the trace, so that the shortest span still shows
 
 
 def waterfall_chart(trace: Trace) -> Chart:
@@ -20,7 +20,7 @@ def waterfall_chart(trace: Trace) -> Chart:
 
     def bars(windows_of: str, *, gaps: bool, **style: object) -> alt.Chart:
         windows = [
-            {"row": number, "start": start, "end": max(end, start + trace.duration * _THINNEST)}
+            {"row": number, "start": start, "end": max(end, start + trace.duration * _MIN_BAR_SHARE)}
             for number, row in enumerate(rows)
             if (row.kind == "gap") == gaps
             for start, end in getattr(row, windows_of)
@@ -43,7 +43,7 @@ def waterfall_chart(trace: Trace) -> Chart:
 
 def _name(row: Row) -> str:
     # Vega trims white space, so the indent is made of dots.
-    indent = "\N{MIDDLE DOT} " * min(row.depth, _DEEPEST_INDENT)
+    indent = "\N{MIDDLE DOT} " * min(row.depth, _MAX_INDENT)
     name = f"GAP {label(row.name, 40)}" if row.kind == "gap" else label(row.name, 40)
     service = f" [{label(row.service, 24)}]" if row.service else ""
     remarks = "; ".join(filter(None, (row.remark, *row.notes[:1])))

@@ -53,17 +53,17 @@ class _FileSections(Sections):
     def link(self, number: int) -> str:
         return f"#finding-{number + 1}"
 
-    def course(self, number: int) -> series.Series | None:
+    def course(self, number: int) -> series.Bins | None:
         return self._courses[number] if number < len(self._courses) - 1 else None
 
-    def timeline(self) -> series.Series | None:
+    def timeline(self) -> series.Bins | None:
         """None for a single gap, and where only a sample of the gaps is at hand, as on Spark's driver."""
         count = len(self.result.gaps)
         if count < 2 or count < sum(finding.count for finding in self.result.findings):
             return None
-        return series.Series(self._courses[0].edges, np.sum([each.values for each in self._courses], axis=0))
+        return series.Bins(self._courses[0].edges, np.sum([each.values for each in self._courses], axis=0))
 
-    def distribution(self, number: int) -> series.Series:
+    def distribution(self, number: int) -> series.Bins:
         return series.distribution(series.gaps_of(self.result, number))
 
     def gap_rows(self, number: int) -> list[GapRow]:

@@ -12,6 +12,8 @@ _LANES = 3  # side by side, for the arrows that go round other boxes
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
+    """One box of a chain: a group of threads, and what they wait for."""
+
     thread: str
     count: int
     at: str
@@ -27,6 +29,8 @@ class Step:
 
 @dataclass(frozen=True, kw_only=True)
 class Chain:
+    """The steps of a stall that are drawn, and how many are left out."""
+
     steps: list[Step]
     left_out: int
 

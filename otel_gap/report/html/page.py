@@ -16,7 +16,7 @@ _MAX_TEXT_LENGTH = 1200
 _SCRIPTS = ("waterfall.js", "traces.js", "view.js", "live.js")
 
 
-class Budget:
+class ByteBudget:
     """Bytes that the repeated parts of a page may take."""
 
     def __init__(self, size: int) -> None:

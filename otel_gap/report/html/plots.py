@@ -12,7 +12,7 @@ from otel_gap.analysis.cliffs import Cliff
 from otel_gap.analysis.endpoints import Endpoint
 from otel_gap.durations import format_ms, format_time
 from otel_gap.report.plain_words import CAUSES
-from otel_gap.report.series import Series
+from otel_gap.report.series import Bins
 
 _NS_PER_DAY = 86_400 * 10**9
 _MAX_SEGMENTS, _MIN_SHARE, _SHADES = 5, 0.005, 3
@@ -22,12 +22,16 @@ _SEGMENT_KINDS = {WORK: "work", SHORT_GAPS: "short", _REST: "rest"}
 
 @dataclass(frozen=True)
 class Mark:
+    """A label on a chart's axis."""
+
     place: float  # percent from the left; for a level, from the top
     label: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Column:
+    """One bin of a chart."""
+
     left: float
     height: float  # percent
     label: str
@@ -36,6 +40,8 @@ class Column:
 
 @dataclass(frozen=True, kw_only=True)
 class Plot:
+    """A column chart, as the `chart` macro draws it."""
+
     title: str
     columns: list[Column]
     column_width: float
@@ -47,6 +53,8 @@ class Plot:
 
 @dataclass(frozen=True, kw_only=True)
 class Bar:
+    """One labelled bar of several that share a scale."""
+
     label: str
     value: str
     width: float
@@ -77,17 +85,17 @@ def bars(*items: tuple[str, float, bool]) -> list[Bar]:
     ]
 
 
-def distribution_plot(series: Series) -> Plot:
+def distribution_plot(series: Bins) -> Plot:
     scale = " (log scale)" if series.logarithmic else ""
     return _plot(f"Number of gaps by length{scale}", series, format_ms, _count, whole_numbers=True)
 
 
-def course_plot(series: Series) -> Plot:
+def course_plot(series: Bins) -> Plot:
     step = format_ms((series.edges[1] - series.edges[0]) / 1e6)
     return _plot(f"Time in gaps, in each {step} (UTC)", series, _clock(series), format_ms)
 
 
-def sparkline(series: Series) -> str:
+def sparkline(series: Bins) -> str:
     """An SVG path of upright strokes, one unit apart and up to 20 high."""
     highest = float(series.values.max()) or 1
     return "".join(
@@ -113,7 +121,7 @@ def stacked_bar(endpoint: Endpoint) -> list[Segment]:
     return segments
 
 
-def cliff_plots(cliff: Cliff, rate: Series, latency: Series) -> list[Plot]:
+def cliff_plots(cliff: Cliff, rate: Bins, latency: Bins) -> list[Plot]:
     first, last = int(rate.edges[0]), int(rate.edges[-1])
     events = [
         Mark(round((moment - first) / (last - first) * 100, 2), label)
@@ -128,7 +136,7 @@ def cliff_plots(cliff: Cliff, rate: Series, latency: Series) -> list[Plot]:
 
 def _plot(
     title: str,
-    series: Series,
+    series: Bins,
     across: Callable[[float], str],
     up: Callable[[float], str],
     events: Iterable[Mark] = (),
@@ -169,6 +177,6 @@ def _count(value: float) -> str:
     return f"{value:,.0f}"
 
 
-def _clock(series: Series) -> Callable[[float], str]:
+def _clock(series: Bins) -> Callable[[float], str]:
     shown = slice(5, 16) if series.edges[-1] - series.edges[0] > _NS_PER_DAY else slice(11, 19)
     return lambda unix_ns: format_time(int(unix_ns))[shown]

@@ -13,7 +13,7 @@ from otel_gap.analysis.suspects import Suspect
 from otel_gap.report import plain_words, series, wording
 from otel_gap.report.html import plots
 from otel_gap.report.html.chain import lay_out
-from otel_gap.report.html.page import Budget, render_part
+from otel_gap.report.html.page import ByteBudget, render_part
 from otel_gap.report.html.traces import GapRow, TraceLinks
 from otel_gap.report.plain_words import with_short_names
 
@@ -41,16 +41,16 @@ class Sections(ABC):
         """An address that shows a finding again."""
 
     @abstractmethod
-    def course(self, number: int) -> series.Series | None: ...
+    def course(self, number: int) -> series.Bins | None: ...
 
     @abstractmethod
-    def timeline(self) -> series.Series | None:
+    def timeline(self) -> series.Bins | None:
         """The course of all findings together."""
 
     @abstractmethod
     def gap_rows(self, number: int) -> list[GapRow]: ...
 
-    def distribution(self, number: int) -> series.Series | None:
+    def distribution(self, number: int) -> series.Bins | None:
         return None
 
     def waterfalls(self, number: int) -> list[dict[str, Any]]:
@@ -68,8 +68,8 @@ class Sections(ABC):
         """For analysis.html."""
         result = self.result
         numbers = list(dict.fromkeys([*self.asked_for, *range(len(result.findings))]))[:MAX_FINDINGS]
-        pictured = Budget(_PICTURED_BYTES).take(self._finding(n, True) for n in numbers[:MAX_PICTURED])
-        brief = Budget(_BRIEF_BYTES).take(self._finding(n, False) for n in numbers[len(pictured) :])
+        pictured = ByteBudget(_PICTURED_BYTES).take(self._finding(n, True) for n in numbers[:MAX_PICTURED])
+        brief = ByteBudget(_BRIEF_BYTES).take(self._finding(n, False) for n in numbers[len(pictured) :])
         findings = dict(sorted(zip(numbers, [*pictured, *brief], strict=False)))
         timeline = self.timeline()
         asked = result.findings[self.asked_for[0]] if self.asked_for else None
@@ -81,12 +81,12 @@ class Sections(ABC):
             "lead": self._lead(asked or plain_words.first_to_look_at(result)),
             "lead_first": bool(asked),
             "timeline": plots.course_plot(timeline) if timeline else None,
-            "stalls": Budget(_STALL_BYTES).take(self._stalls()),
-            "cliffs": Budget(_CLIFF_BYTES).take(self._cliffs()),
+            "stalls": ByteBudget(_STALL_BYTES).take(self._stalls()),
+            "cliffs": ByteBudget(_CLIFF_BYTES).take(self._cliffs()),
             "changes": _changes(result) if result.baseline else [],
             "findings": findings,
             "causes": sorted({result.findings[number].cause for number in findings}),
-            "endpoints": Budget(_ENDPOINT_BYTES).take(self._endpoints()),
+            "endpoints": ByteBudget(_ENDPOINT_BYTES).take(self._endpoints()),
         }
 
     def _lead(self, first: Finding | Suspect | None) -> Markup | None:

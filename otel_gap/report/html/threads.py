@@ -1,7 +1,7 @@
 """The page for a diagnosis of thread dumps."""
 
 from otel_gap.report.html.chain import lay_out
-from otel_gap.report.html.page import Budget, render_page, render_part
+from otel_gap.report.html.page import ByteBudget, render_page, render_part
 from otel_gap.report.plain_words import threads_answer
 from otel_gap.threads.result import Diagnosis
 from otel_gap.threads.wording import headline
@@ -29,5 +29,5 @@ def render_diagnosis(diagnosis: Diagnosis) -> str:
         answer=threads_answer(diagnosis),
         warnings=diagnosis.warnings,
         diagnosis=diagnosis,
-        stalls=Budget(_STALL_BYTES).take(stalls),
+        stalls=ByteBudget(_STALL_BYTES).take(stalls),
     )

@@ -22,6 +22,8 @@ _Item = TypeVar("_Item")
 
 @dataclass(frozen=True)
 class TraceLink:
+    """A trace's id, and the addresses that show the trace."""
+
     id: str
     href: str  # to our own view of the trace
     backend: str | None  # to the user's

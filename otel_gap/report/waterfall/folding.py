@@ -12,17 +12,19 @@ from otel_gap.report.waterfall.tree import Node, Trace, Window
 from otel_gap.report.wording import counted
 from otel_gap.span_names import normalize
 
-_NEVER_FOLDED = 25  # a trace of this many rows is read at a glance
-_REPEATED = 5  # siblings of one name
-_OUTLIER = 3  # times the median of its like
-_SMALL, _TINY = 0.05, 0.02  # of the trace
-_NEAREST_ANCESTORS = 12
-_SURE_ERRORS = 5
+_MAX_UNFOLDED_ROWS = 25  # a trace of this many rows is read at a glance
+_MIN_REPEATS = 5  # siblings of one name
+_OUTLIER_RATIO = 3  # times the median of its like
+_SMALL_SHARE, _TINY_SHARE = 0.05, 0.02  # of the trace
+_MAX_ANCESTORS = 12
+_MAX_ERROR_ROWS = 5
 _MAX_BARS = 200  # in one row
 
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
+    """One row of a waterfall: a span, a gap, or several that are folded together."""
+
     kind: Literal["span", "gap", "fold"]
     depth: int
     name: str
@@ -42,9 +44,9 @@ def fold(trace: Trace, max_rows: int | None, finding: int | None = None, *, zoom
     A view that `zooms` has a use for spans that are too short to be seen in the whole trace.
     """
     nodes = trace.nodes
-    if max_rows is None or len(nodes) <= min(max_rows, _NEVER_FOLDED):
+    if max_rows is None or len(nodes) <= min(max_rows, _MAX_UNFOLDED_ROWS):
         return [_own_row(nodes, node) for node in nodes]
-    shortest = 0 if zooms else trace.duration * _TINY
+    shortest = 0 if zooms else trace.duration * _TINY_SHARE
     kept = _choose(nodes, max_rows, _by_importance(nodes, max_rows, finding, shortest))
     rows, index = [], 0
     while index < len(nodes):
@@ -53,7 +55,7 @@ def fold(trace: Trace, max_rows: int | None, finding: int | None = None, *, zoom
         node = nodes[index]
         if kept[index] or stop == index + 1:
             # A small span with nothing of note under it tells so in its own row.
-            is_small = index + node.size <= stop and node.duration < trace.duration * _SMALL
+            is_small = index + node.size <= stop and node.duration < trace.duration * _SMALL_SHARE
             under = nodes[index + 1 : index + node.size] if is_small else []
             under = [] if any(each.is_gap or each.error for each in under) else under
             rows.append(_own_row(nodes, node, len(under)))
@@ -84,7 +86,7 @@ def _by_importance(nodes: list[Node], max_rows: int, finding: int | None, shorte
     gaps, repeated = [index for index in longest if nodes[index].is_gap], _repeated(nodes)
     yield from islice((index for index in gaps if nodes[index].finding == finding), 1)
     yield from gaps[: max_rows // 3]
-    yield from islice((index for index in longest if nodes[index].error), _SURE_ERRORS)
+    yield from islice((index for index in longest if nodes[index].error), _MAX_ERROR_ROWS)
     visible = (index for index in longest if nodes[index].duration >= shortest)
     yield from islice((index for index in visible if index not in repeated), max_rows * 4)
     yield 0
@@ -98,7 +100,7 @@ def _with_context(nodes: list[Node], index: int) -> set[int]:
         while nodes[previous].parent != parent:
             previous = nodes[previous].parent
         context.add(previous)
-    for _ in range(_NEAREST_ANCESTORS):
+    for _ in range(_MAX_ANCESTORS):
         if parent < 0:
             return context
         context.add(parent)
@@ -113,9 +115,9 @@ def _repeated(nodes: list[Node]) -> set[int]:
         if not node.is_gap:
             alike[node.parent, node.service, normalize(node.name)].append(index)
     repeated: set[int] = set()
-    for group in (group for group in alike.values() if len(group) >= _REPEATED):
+    for group in (group for group in alike.values() if len(group) >= _MIN_REPEATS):
         parent = nodes[max(nodes[group[0]].parent, 0)]
-        usual = max(median(nodes[index].duration for index in group) * _OUTLIER, parent.duration / 50)
+        usual = max(median(nodes[index].duration for index in group) * _OUTLIER_RATIO, parent.duration / 50)
         repeated.update(index for index in group if nodes[index].duration <= usual)
     for index, node in enumerate(nodes):
         if node.parent in repeated and not node.is_gap:

@@ -14,10 +14,10 @@ from otel_gap.report.waterfall.folding import Row, fold
 from otel_gap.report.waterfall.tree import Trace, Window
 
 _MAX_ROWS = 60
-_NARROWEST, _WIDEST = 50, 160
+_MIN_WIDTH, _MAX_WIDTH = 50, 160
 _MARK_WIDTH, _DURATION_WIDTH = 2, 10
 _NAME_SHARE = 0.66  # of what the marks and durations leave
-_LONGEST_NAME, _LONGEST_CONTEXT = 400, 1000
+_MAX_NAME_LENGTH, _MAX_NOTE_LENGTH = 400, 1000
 _ON_PATH, _OFF_PATH, _GAP, _CUT = "━", "─", "░", "…"
 _ASCII = str.maketrans({_ON_PATH: "=", _OFF_PATH: "-", _GAP: "#", _CUT: "~", "\N{MULTIPLICATION SIGN}": "x"})
 
@@ -25,7 +25,7 @@ _ASCII = str.maketrans({_ON_PATH: "=", _OFF_PATH: "-", _GAP: "#", _CUT: "~", "\N
 def render_waterfall(trace: Trace, *, folded: bool = True, context: Sequence[str] = ()) -> str:
     """Fitted to standard output: to its width, its colours and its encoding. `context` goes below it."""
     console = Console(highlight=False, force_jupyter=False)
-    width = min(max(console.width, _NARROWEST), _WIDEST)
+    width = min(max(console.width, _MIN_WIDTH), _MAX_WIDTH)
     with console.capture() as capture:
         for line in _lines(trace, fold(trace, _MAX_ROWS if folded else None), width):
             line.rstrip()
@@ -34,7 +34,7 @@ def render_waterfall(trace: Trace, *, folded: bool = True, context: Sequence[str
             console.print()
         for sentence in context:
             for line_text in textwrap.wrap(
-                printable(sentence[:_LONGEST_CONTEXT]), width, subsequent_indent="  "
+                printable(sentence[:_MAX_NOTE_LENGTH]), width, subsequent_indent="  "
             ):
                 console.print(Text(line_text), soft_wrap=True)
     return capture.get().translate(_ASCII) if console.options.ascii_only else capture.get()
@@ -86,8 +86,8 @@ def _label(row: Row, width: int) -> str:
 
 def _fitted(text: str, width: int, *, keep_end: bool = True) -> str:
     """Cut in the middle, since names often differ only at one end."""
-    if len(text) > 2 * _LONGEST_NAME:
-        text = text[:_LONGEST_NAME] + text[-_LONGEST_NAME:]
+    if len(text) > 2 * _MAX_NAME_LENGTH:
+        text = text[:_MAX_NAME_LENGTH] + text[-_MAX_NAME_LENGTH:]
     text = printable(text)
     if cell_len(text) <= width:
         return text

@@ -70,6 +70,8 @@ class Node:
 
 @dataclass(frozen=True, kw_only=True)
 class Trace:
+    """One trace, with its spans and gaps as nodes in the order of a waterfall."""
+
     id: str
     start_ns: int
     duration: float

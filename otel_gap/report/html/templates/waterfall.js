@@ -2,9 +2,9 @@
 // Draws a trace, and zooms in it.
 // Other people's text reaches the page only through textContent and setAttribute.
 
-const SHORTEST_VIEW_MS = 0.05;
+const MIN_VIEW_MS = 0.05;
 const SAME_GAP_MS = 0.1;
-const DEEPEST_INDENT = 16;
+const MAX_INDENT = 16;
 const MIN_DRAG_PX = 5;
 const KEYS = { "+": "in", "=": "in", "-": "out", 0: "all", ArrowLeft: "earlier", ArrowRight: "later" };
 
@@ -27,7 +27,7 @@ class Waterfall {
     const data = JSON.parse(figure.dataset.waterfall);
     figure.append(document.getElementById("waterfall").content.cloneNode(true));
     this.origin = data.origin_us;
-    this.duration = Math.max(data.duration, SHORTEST_VIEW_MS);
+    this.duration = Math.max(data.duration, MIN_VIEW_MS);
     this.list = figure.querySelector(".rows");
     this.axis = figure.querySelector(".axis .track");
     this.status = figure.querySelector("[role=status]");
@@ -51,7 +51,7 @@ class Waterfall {
     row.classList.toggle("error", Boolean(error));
     const shownName = kind === "gap" ? `Gap: ${name}` : name;
     const label = add(row, "div", "name", shownName);
-    label.style.setProperty("--indent", `${Math.min(depth, DEEPEST_INDENT) * 10}px`);
+    label.style.setProperty("--indent", `${Math.min(depth, MAX_INDENT) * 10}px`);
     for (const [className, text] of Object.entries({ service, remark, note })) {
       if (text) add(label, "span", className, className === "remark" ? `(${text})` : text);
     }
@@ -96,7 +96,7 @@ class Waterfall {
   }
 
   show(from, to) {
-    this.width = Math.min(Math.max(to - from, SHORTEST_VIEW_MS), this.duration);
+    this.width = Math.min(Math.max(to - from, MIN_VIEW_MS), this.duration);
     this.from = Math.min(Math.max((from + to - this.width) / 2, 0), this.duration - this.width);
     const percent = (ms) => Math.min(Math.max(((ms - this.from) / this.width) * 100, -1), 101);
     for (const { element, start, end } of this.bars) {

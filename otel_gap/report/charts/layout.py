@@ -1,4 +1,4 @@
-"""What the charts share: their look, their labels and the way that they display."""
+"""The colours, labels, bars and display that all the Altair charts share."""
 
 import base64
 import io
@@ -17,22 +17,22 @@ GAP_COLOR, SPAN_COLOR, QUIET_COLOR = "#c2700c", "#42699b", "#596474"
 WIDTH = 420
 _ROW_HEIGHT = 22
 _SUBTITLE_WIDTH = 110  # letters
-_SHARPNESS = 1.5  # pixels to a point
+_PNG_SCALE = 1.5  # pixels to a point
 _PNG_WIDTH = struct.Struct(">16xI")
 
 
 class Chart(alt.LayerChart):
-    """Displays as a picture where vl-convert is installed, since code hosts run no scripts."""
+    """An Altair chart that displays as a picture if vl-convert is there, since code hosts run no scripts."""
 
     def _repr_mimebundle_(self, *args: Any, **options: Any) -> Any:
         if find_spec("vl_convert") is None:
             return super()._repr_mimebundle_(*args, **options)
         picture = io.BytesIO()
-        self.save(picture, format="png", scale_factor=_SHARPNESS)
+        self.save(picture, format="png", scale_factor=_PNG_SCALE)
         (width,) = _PNG_WIDTH.unpack_from(picture.getvalue())
         return (
             {"image/png": base64.b64encode(picture.getvalue()).decode(), "text/plain": self.description},
-            {"image/png": {"width": round(width / _SHARPNESS)}},
+            {"image/png": {"width": round(width / _PNG_SCALE)}},
         )
 
 

@@ -1,4 +1,4 @@
-"""What a baseline that names no suspect does show, so that silence is not read as an all-clear."""
+"""The sentence for a baseline that names no suspect, so that silence is not read as an all-clear."""
 
 from otel_gap.analysis.endpoints import Endpoint
 from otel_gap.analysis.result import Result
@@ -8,7 +8,7 @@ from otel_gap.report.wording import counted, service_name
 _MIN_SLOWER = 1.5
 
 
-def reservation(result: Result) -> str | None:
+def baseline_caveat(result: Result) -> str | None:
     """The endpoint that slowed most or, failing that, the largest that the baseline does not have."""
     if not result.baseline:
         return None

@@ -1,4 +1,4 @@
-"""What the rest of the export says of a trace's endpoint, to go under its waterfall."""
+"""The notes under a waterfall, which say how the whole export's calls of its endpoint behave."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ from otel_gap.report import wording
 from otel_gap.report.waterfall.tree import Trace
 
 
-def context_of(trace: Trace, result: Result) -> Iterator[str]:
+def endpoint_notes(trace: Trace, result: Result) -> Iterator[str]:
     if busiest := trace.busiest():
         yield busiest
     for endpoint in result.endpoints:
