@@ -13,6 +13,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks.fuzz.dumps import recorded
 from benchmarks.fuzz.mutations import BINARY, JSON, PROTOBUF, TEXT, change_json, overwrite_bytes
 from otel_gap.sources.recordings.chunks import event_starts
 from tests.recordings import jvm
@@ -28,6 +29,7 @@ class Target(NamedTuple):
     seeds: Callable[[], list[bytes]]
     mutations: Sequence[Callable]
     beside: Sequence[Path] = ()  # the traces that a recording needs
+    is_dump: bool = False
 
 
 def _forms(*starts):
@@ -190,4 +192,9 @@ TARGETS = {
         (*BINARY, _change_chunk_header, *[_change_event] * 12),
         beside=[jvm.stored(release)[0] for release in jvm.RELEASES],
     ),
+    "dump-hotspot": Target(recorded("cases/*.txt", "hangs/[iks]*.jstack.txt.gz"), TEXT, is_dump=True),
+    "dump-jvm-text": Target(recorded("hangs/mixed-*.txt.gz"), TEXT, is_dump=True),
+    "dump-jvm-json": Target(recorded("cases/*.json", "hangs/mixed-*.json.gz"), JSON, is_dump=True),
+    "dump-javacore": Target(recorded("javacore.txt"), TEXT, is_dump=True),
+    "dump-python": Target(recorded("py-spy*", "faulthandler.txt", "hangs/*.pystack.txt"), TEXT, is_dump=True),
 }

@@ -1,4 +1,4 @@
-"""Makes one parser's inputs, and reads each as `otel-gap analyze` would."""
+"""Makes one parser's inputs, and reads each as `otel-gap` would."""
 
 import random
 import re
@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import otel_gap
+from benchmarks.fuzz.dumps import dump_outcome
 from benchmarks.fuzz.targets import TARGETS
 from otel_gap.errors import InputError
 from otel_gap.sources.options import ReadLog, ReadOptions
@@ -45,17 +46,20 @@ class Trials:
         self._random = random.Random(f"{name} {seed}")
         self._mutations, self._beside = TARGETS[name].mutations, TARGETS[name].beside
         self._seeds, self._kept = TARGETS[name].seeds(), []
-        self._messages = set()
+        self._messages, self._is_dump = set(), TARGETS[name].is_dump
+
+    def outcome(self, data: bytes) -> tuple[int, str]:
+        self.path.write_bytes(data)
+        return dump_outcome(self.path) if self._is_dump else outcome(self.path, self._beside)
 
     def run_one(self) -> None:
         data = self._random.choice(self._random.choice((self._seeds, self._kept)) or self._seeds)
         for mutate in self._random.choices(self._mutations, k=self._random.choice((1, 1, 2, 3))):
             data = mutate(self._random, data)
-        self.path.write_bytes(data)
         self.count += 1
-        spans, message = outcome(self.path, self._beside)
+        spans, message = self.outcome(data)
         self.with_spans += spans > 0
-        if spans and self.count % _ANALYZE_EVERY == 0:
+        if spans and not self._is_dump and self.count % _ANALYZE_EVERY == 0:
             with suppress(*[InputError] * bool(self._beside)):  # a recording may now fit several processes
                 otel_gap.analyze([self.path, *self._beside])
         message = re.sub(r"\d+|'.*?'", "", message)

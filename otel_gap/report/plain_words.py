@@ -81,7 +81,7 @@ def with_short_names(record: _Record) -> _Record:
 def threads_answer(diagnosis: Diagnosis) -> str:
     """Every deadlock is counted, and so is every other stall."""
     if not diagnosis.stalls:
-        return "No stall in these threads."
+        return "No stall seen, but mind the warning." if diagnosis.warnings else "No stall in these threads."
     deadlocks = [stall for stall in diagnosis.stalls if stall.kind == Kind.DEADLOCK]
     named = deadlocks or diagnosis.stalls[:1]
     what = f"There are {len(named):,} deadlocks" if len(named) > 1 else "There is a deadlock"

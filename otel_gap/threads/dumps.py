@@ -1,4 +1,8 @@
-"""Dumps -> the stalls in them. One dump shows who waits; several tell stuck from merely busy."""
+"""Finds the stalls in dumps. One dump shows who waits; several tell stuck from merely busy.
+
+A process's dumps are ordered by their times, or else as given. A stall in the last stands if its root and a
+waiter were at the same place, behind the same owner, in the one before.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,13 @@
 """Judges waits that no thread owns: for a pool's connection, for Kafka, or for a server's reply.
 
 A healthy service has such waits at every moment. They are a stall when nothing is seen to be working
-towards their end, when they fill a pool of threads, or when the same threads stay in them.
+towards their end, when they fill a pool of threads, or when the same threads stay in them:
+
+- A pool's connection: no thread uses one, or a crowd waits that is twice as large as those that do. Over
+  several dumps, the waiters or the holders have not moved.
+- Kafka's metadata: any thread. Its buffer: a crowd.
+- A reply, room in a queue, or anything in a request: a crowd at one line that fills its pool of threads, or
+  that has not moved. One thread is enough if it is the main one, or a request that has taken ten seconds.
 """
 
 from collections import Counter, defaultdict

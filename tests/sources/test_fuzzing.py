@@ -16,9 +16,9 @@ from tests.sources.vendor_exports import DATA
 
 @pytest.mark.parametrize("parser", TARGETS)
 def test_damaged_input_gives_spans_or_a_message(parser, saved):
-    for seed in TARGETS[parser].seeds():
-        assert outcome(saved(seed), TARGETS[parser].beside)[0] > 0
     trials = Trials(parser, 0, saved(b""))
+    for seed in TARGETS[parser].seeds():
+        assert trials.outcome(seed)[0] > 0
     for _ in range(40):
         trials.run_one()
     assert trials.with_spans > 0

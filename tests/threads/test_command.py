@@ -9,7 +9,7 @@ import pytest
 
 from tests.servers import program, running
 from tests.support import otel_gap_cli
-from tests.threads.dumps import DATA, SLEEP, STALL, blocked, jstack, locked
+from tests.threads.dumps import DATA, HANGS, SLEEP, STALL, blocked, jstack, locked
 
 
 def test_json_keeps_its_contract():
@@ -38,6 +38,12 @@ def test_html_goes_to_a_file(tmp_path):
     result = otel_gap_cli("threads", STALL, "--format", "html", "-o", tmp_path / "stall.html")
     assert (result.returncode, result.stdout) == (0, "")
     assert "bulk-scheduler-1" in (tmp_path / "stall.html").read_text()
+
+
+def test_html_with_no_stall_says_what_was_checked_and_who_waits():
+    page = otel_gap_cli("threads", HANGS / "idleConnections-17.jstack.txt.gz", "--format", "html").stdout
+    assert "Checked for cycles of locks" in page
+    assert "6 threads (web-1, ...) wait for a socket" in page
 
 
 @pytest.mark.parametrize(

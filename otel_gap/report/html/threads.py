@@ -4,7 +4,7 @@ from otel_gap.report.html.chain import lay_out
 from otel_gap.report.html.page import ByteBudget, render_page, render_part
 from otel_gap.report.plain_words import threads_answer
 from otel_gap.threads.result import Diagnosis
-from otel_gap.threads.wording import headline
+from otel_gap.threads.wording import headline, what_was_checked
 
 _STALL_BYTES = 2_000_000
 _MAX_STALLS = 50
@@ -29,5 +29,6 @@ def render_diagnosis(diagnosis: Diagnosis) -> str:
         answer=threads_answer(diagnosis),
         warnings=diagnosis.warnings,
         diagnosis=diagnosis,
+        checked=what_was_checked(diagnosis),
         stalls=ByteBudget(_STALL_BYTES).take(stalls),
     )

@@ -1,4 +1,8 @@
-"""What each thread of a Python dump waits for, and who owns that."""
+"""What each thread of a Python dump waits for, and who owns that.
+
+A module's global lock has a proven holder. That of `self.lock` is inferred, since it may be another
+instance's. Without the source, only a crowd in the same class as a parked worker is linked to it.
+"""
 
 from collections import defaultdict
 from dataclasses import replace
