@@ -11,6 +11,7 @@ SLOW_ACK = (
     "template-flush",
     "producer-get",
     "full-buffer",
+    "commit-transaction",
 )
 
 
@@ -80,6 +81,19 @@ CASES = (
     Case("serializer", "cpu", "serialization"),
     Case("large-response", "cpu", "serialization", marks=NO_LINE),
     Case("template", "cpu", "template"),
+    Case("traced-calls"),
+    Case("traced-socket"),
+    Case("commit-transaction", "kafka-wait"),
+    Case("partitions-for", "kafka-wait"),
+    _lock("stamped-lock", "rebuild-index"),
+    _lock("spring-cache", "load-tax-rate", setup="expire-tax-rates"),
+    Case("fork-join", "future"),
+    Case("phaser", "future"),
+    Case("object-wait", "future"),
+    Case("process-output", "io"),
+    Case("download", "io"),
+    Case("log-appender", "io", "logging"),
+    Case("compression", "cpu"),
     # These come last, since their large heap stays.
     Case("collection", "gc", optional=("line",), setup="load-catalog"),
     Case("collection-elsewhere", "gc", optional=("line",), setup="load-catalog", during=("collection",)),
