@@ -34,4 +34,6 @@ def _has_one(thread: Thread, peer: Peer | None, *, transactions: int) -> bool:
 
 
 def _uses_one(thread: Thread, peer: Peer | None) -> bool:
-    return peer is not None and peer_called(thread.stack) is peer
+    """For a pool of an unknown kind, any call may."""
+    called = peer_called(thread.stack)
+    return called is not None and peer in (None, called)

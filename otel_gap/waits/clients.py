@@ -25,7 +25,7 @@ class Peer(NamedTuple):
 DATABASE = Peer(
     "a database",
     "a database connection",
-    re.compile(r"hikari|dbcp|c3p0|druid|jdbc|agroal|sqlalchemy|psycopg_pool|asyncpg|[Mm]ongo"),
+    re.compile(r"hikari|dbcp|c3p0|druid|jdbc|agroal|DataSource|sqlalchemy|psycopg_pool|asyncpg|[Mm]ongo"),
     re.compile(
         r"(jdbc|sql|hikari|dbcp|c3p0|druid|h2\.).*(Statement|ResultSet|Connection|Driver)\w*\."
         r"(execute\w*|next|commit|rollback|connect|isValid)$|^org\.postgresql\.core\.|^com\.mysql\.\w+\.protocol\."
@@ -50,7 +50,7 @@ PEERS = (
     Peer(
         "an HTTP server",
         "an HTTP connection",
-        re.compile(r"^org\.apache\.(http|hc)\.|^(urllib3|httpcore|aiohttp)\."),
+        re.compile(r"^org\.apache\.(http|hc|commons\.httpclient)\.|^(urllib3|httpcore|aiohttp)\."),
         re.compile(
             r"^sun\.net\.www\.|^jdk\.internal\.net\.http\.HttpClientImpl\.send$|^okhttp3\..*RealCall"
             r"|^org\.apache\.(http|hc)\..*\.(execute|doExecute|read|fillBuffer)$|^org\.apache\.commons\.httpclient\."

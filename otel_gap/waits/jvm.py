@@ -67,6 +67,11 @@ LIBRARY_WAITS = (
     ("org.apache.hc.core5.pool.", CONNECTION),
     ("org.apache.hc.client5.http.impl.classic.InternalExecRuntime.acquireEndpoint", CONNECTION),
 )
+# Any other pool, by the names that they all use.
+_TAKES_CONNECTION = re.compile(
+    r"(Connection\w*(Pool|Manager|Strategy)|DataSource)\w*"
+    r"\.(getConnection|doGetConnection|borrow|checkout)\w*$"
+)
 _WORKER = re.compile(
     r"ThreadPoolExecutor(\.runWorker|\$Worker\.run)|ForkJoinWorkerThread\.run|ForkJoinPool\.runWorker"
     r"|TimerThread\.mainLoop|QueuedThreadPool\S*\.run|SingleThreadEventExecutor\S*\.run"
@@ -141,4 +146,5 @@ def _library_wait(stack: Stack, wait: Wait | None) -> Wait | None:
         return None
     calls = library_calls(stack)  # not those beneath the application's code, which a library may call back
     rows = (row for name in calls for package, row in LIBRARY_WAITS if name.startswith(package))
-    return next(rows, None)
+    callers = [frame.function for frame in stack if not frame.function.startswith(_CORE)][:3]
+    return next(rows, CONNECTION if any(map(_TAKES_CONNECTION.search, callers)) else None)

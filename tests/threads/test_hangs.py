@@ -107,6 +107,11 @@ def test_a_pool_that_nobody_uses_is_stuck_though_its_waiters_time_out():
     assert_one_stall(diagnose([first, second]), "blocked", 6, UNUSED)
 
 
+def test_a_pool_that_is_not_catalogued_is_known_by_its_names():
+    text = (CASES / "hikari-1.txt").read_text().replace("com.zaxxer.hikari.", "com.jolbox.")
+    assert_one_stall(diagnose_texts(text), "blocked", 8, DATABASE, UNUSED)
+
+
 def test_a_transaction_shows_who_holds_a_connection():
     text = (CASES / "hikari-1.txt").read_text()
     inside = "\tat org.springframework.transaction.support.TransactionTemplate.execute(Unknown Source)\n"

@@ -77,3 +77,34 @@ def test_faulthandlers_limit_of_threads_is_pointed_out():
     thread = 'Thread 0x{:x} (most recent call first):\n  File "app.py", line {} in work\n\n'
     diagnosis = diagnose_texts("".join(thread.format(number, number) for number in range(100)) + "...\n")
     assert "newest 100 threads" in diagnosis.warnings[0]
+
+
+def py_spy(**threads):
+    blocks = (
+        f'Thread {number} (idle): "{name}"\n' + "".join(f"    {frame}\n" for frame in frames)
+        for number, (name, frames) in enumerate(threads.items(), 1)
+    )
+    return "Process 1: python app.py\n" + "".join(blocks)
+
+
+def test_a_finalizer_that_reenters_a_function_is_a_deadlock_without_the_source(tmp_path):
+    frames = [
+        "wrapper (utils.py:6)",
+        "__del__ (memory.py:9)",
+        "labels (metrics.py:3)",
+        "wrapper (utils.py:7)",
+    ]
+    assert answers(diagnose_texts(py_spy(web=frames), folder=tmp_path)) == [("deadlock", "web", 0)]
+    assert answers(diagnose_texts(py_spy(web=frames[:3]), folder=tmp_path)) == []
+
+
+def test_a_lock_is_the_same_under_each_name_that_it_is_imported_by(tmp_path):
+    (tmp_path / "billing.py").write_text(
+        "from shop.locks import NEXT_LOCK as SECOND_LOCK, FIRST_LOCK\n"
+        "def bill():\n with FIRST_LOCK:\n  with SECOND_LOCK:\n   pass\n"
+    )
+    (tmp_path / "shipping.py").write_text(
+        "from shop import locks\ndef ship():\n with locks.NEXT_LOCK:\n  with locks.FIRST_LOCK:\n   pass\n"
+    )
+    dump = py_spy(billing=["bill (billing.py:4)"], shipping=["ship (shipping.py:4)"])
+    assert answers(diagnose_texts(dump, folder=tmp_path)) == [("deadlock", "billing", 1)]

@@ -4,6 +4,7 @@ import ast
 import re
 import warnings
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,13 +16,14 @@ _LOCK_NAME = re.compile(r"(?<!b)(?<!c)lock|mutex", re.IGNORECASE)
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-class LockName(NamedTuple):
+@dataclass(frozen=True)
+class LockName:
     """A lock, by how the source spells it."""
 
-    file: str
+    module: str  # the last part of its name
     scope: str  # the class for `self.x`, the function for a local, and empty for a global
     text: str
-    reentrant: bool = False
+    reentrant: bool = field(default=False, compare=False)  # known only in its own module
 
 
 class SourceLine(NamedTuple):
@@ -65,7 +67,13 @@ class _Module:
     """One parsed source file."""
 
     def __init__(self, path: Path, tree: ast.Module) -> None:
-        self._path, self._tree = str(path), tree
+        self._name, self._tree = path.parent.name if path.stem == "__init__" else path.stem, tree
+        self._imported = {
+            alias.asname or alias.name: f"{getattr(node, 'module', None) or ''}.{alias.name}"
+            for node in ast.walk(tree)
+            if isinstance(node, ast.Import | ast.ImportFrom)
+            for alias in node.names
+        }
         self._made_as_locks = {
             _last_name(target): _last_name(value.func)
             for node in ast.walk(tree)
@@ -112,7 +120,10 @@ class _Module:
         scope = next((function.name for function in reversed(functions) if _binds(function, base.id)), "")
         scope = owner if base.id in ("self", "cls") and owner else scope
         reentrant = self._made_as_locks.get(last, "Lock") != "Lock"
-        return LockName(self._path, scope, f"the lock {ast.unparse(node)}", reentrant)
+        module, name = self._name, ast.unparse(node)
+        if not scope and base.id in self._imported:
+            *_, module, name = f"{self._imported[base.id]}{name.removeprefix(base.id)}".split(".")
+        return LockName(module, scope, f"the lock {name}", reentrant)
 
 
 def _left_open(function: _Function | ast.Module, line: int) -> tuple[list[ast.expr], list[ast.expr]]:

@@ -13,7 +13,7 @@ from otel_gap.threads.readers.pools import add_pools, pool_name
 from otel_gap.threads.readers.python_source import LockName, SourceLine, Sources
 from otel_gap.threads.readers.python_stdlib_locks import stdlib_locks
 from otel_gap.waits.clients import holds_connection
-from otel_gap.waits.model import SLEEP, Frame, On, Wait
+from otel_gap.waits.model import SLEEP, Frame, On, Stack, Wait
 from otel_gap.waits.modules import library_module, standard_module
 from otel_gap.waits.python import in_kafka_callback, standard_call, thread_wait, worker_depth
 
@@ -76,7 +76,9 @@ def _link_locks(threads: list[Thread], sources: Sources) -> dict[Frame, list[Thr
         if takes:
             takers.append((thread, takes, False))
         elif own and (own[0] == thread.stack[0] or standard_call(thread.stack[0]) == "threading.__enter__"):
-            if not (line := lines[0]):
+            if not (line := lines[0]) and _reenters_from_finalizer(thread.stack):
+                thread.wait = Wait(On.LOCK, "what seems to be a lock", thread.id, proven=False)
+            elif not line:
                 unexplained[own[0]].append(thread)
             elif line.takes:
                 takers.append((thread, line.takes, True))
@@ -85,6 +87,16 @@ def _link_locks(threads: list[Thread], sources: Sources) -> dict[Frame, list[Thr
     for thread, lock, is_sure in takers:
         thread.wait = _lock_wait(thread, lock, holders[lock], is_sure=is_sure)
     return unexplained
+
+
+def _reenters_from_finalizer(stack: Stack) -> bool:
+    """Whether a thread stands still in a function or class that a `__del__` has interrupted."""
+    finalizer = next((depth for depth, frame in enumerate(stack) if frame.function.endswith("__del__")), 0)
+    file, owner = _home(stack[0])
+    return finalizer > 0 and any(
+        frame.file == file and (frame.function == stack[0].function or (owner and _home(frame)[1] == owner))
+        for frame in stack[finalizer + 1 :]
+    )
 
 
 def _held_in_source(thread: Thread, lines: list[SourceLine | None]) -> list[LockName]:
