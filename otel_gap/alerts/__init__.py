@@ -1,4 +1,4 @@
-"""Findings in, alert rules out."""
+"""Writes alert rules from an analysis."""
 
 from otel_gap.alerts.writer import Written, write_alerts
 

@@ -10,7 +10,7 @@ from otel_gap.alerts.promql import (
     SERVICE_KEY,
     SOURCE,
     Names,
-    Stream,
+    SeriesSelector,
     aggregated,
     enclosed,
     label_replace,
@@ -30,6 +30,8 @@ MIN_HITS = 5
 
 
 class Condition(Protocol):
+    """What a rule tests: its PromQL, and example series that do and do not meet it."""
+
     @property
     def by(self) -> tuple[str, ...]:
         """The attributes that the alert has as labels."""
@@ -47,7 +49,7 @@ class Condition(Protocol):
 class Events:
     """What a counter counts, or the observations of a histogram that took longer than `over`."""
 
-    stream: Stream
+    stream: SeriesSelector
     over: float | None = None
 
     def within(self, names: Names, minutes: int, by: tuple[str, ...]) -> str:
@@ -73,7 +75,7 @@ class Happened:
     events: Events
     by: tuple[str, ...]
     minutes: int
-    but_for: tuple[Stream, ...] = ()
+    but_for: tuple[SeriesSelector, ...] = ()
     times: int = 1
     met_at: ClassVar[int] = 5
 
@@ -96,12 +98,12 @@ class Share:
     """`events` are more than `above` of `among` in each window. The longest window comes first."""
 
     events: Events
-    among: Stream
+    among: SeriesSelector
     by: tuple[str, ...]
     windows: tuple[int, ...]
     above: float
-    rest: Stream | None = None  # the others of `among`, if it applies only where there have been any
-    but_for: tuple[Stream, ...] = ()
+    rest: SeriesSelector | None = None  # the others of `among`, if it applies only where there have been any
+    but_for: tuple[SeriesSelector, ...] = ()
     met_at: ClassVar[int] = 5
 
     def expression(self, names: Names) -> str:
@@ -132,7 +134,7 @@ class Share:
 class Above:
     """A gauge is over a limit."""
 
-    stream: Stream
+    stream: SeriesSelector
     by: tuple[str, ...]
     limit: float
     met_at: ClassVar[int] = 0
@@ -151,10 +153,10 @@ _FALLS_AT = 35
 
 
 @dataclass(frozen=True)
-class Cliff:
+class RateFalls:
     """A histogram's rate falls below `share` of what it was, while its mean stays flat."""
 
-    stream: Stream
+    stream: SeriesSelector
     by: tuple[str, ...]
     share: float
     least_rate: float  # a second, before the fall
@@ -185,8 +187,8 @@ class Cliff:
 class LagRises:
     """Lag grows by more than `growth` messages while consumption falls below `share` of what it was."""
 
-    lag: Stream
-    offset: Stream
+    lag: SeriesSelector
+    offset: SeriesSelector
     growth: int
     share: float
     # Each exporter has one name for the group and one for the topic; the last of each is KMinion's.
@@ -210,9 +212,9 @@ class LagRises:
 class Lacking:
     """A service had one of `had` in the last `had_minutes`, but none of `needs` in the last `minutes`."""
 
-    had: tuple[Stream, ...]
+    had: tuple[SeriesSelector, ...]
     had_minutes: int
-    needs: tuple[Stream, ...]
+    needs: tuple[SeriesSelector, ...]
     minutes: int
     by: ClassVar[tuple[str, ...]] = SERVICE_KEY
 
@@ -235,7 +237,7 @@ class Lacking:
 class Absent:
     """None of these has any series."""
 
-    streams: tuple[Stream, ...]
+    streams: tuple[SeriesSelector, ...]
     by: ClassVar[tuple[str, ...]] = ()
     met_at: ClassVar[int] = 0
 
@@ -246,7 +248,7 @@ class Absent:
         return {} if fires else {self.streams[0].example(names, labels): _level(1)}
 
 
-def _counted(stream: Stream, names: Names, minutes: int, by: tuple[str, ...]) -> str:
+def _counted(stream: SeriesSelector, names: Names, minutes: int, by: tuple[str, ...]) -> str:
     """The increase of a counter, with the events that a series was born with.
 
     increase() misses those, and a rare wait is just such an event. A series is new if the hour before the
@@ -261,7 +263,7 @@ def _counted(stream: Stream, names: Names, minutes: int, by: tuple[str, ...]) ->
     return aggregated("sum", names, by, body)
 
 
-def _once(names: Names, stream: Stream, by: tuple[str, ...], body: str) -> str:
+def _once(names: Names, stream: SeriesSelector, by: tuple[str, ...], body: str) -> str:
     """The agent and the receiver may both see a gap, so each is judged alone and they are never added.
 
     The agent's service may be `namespace/name` where the receiver's is `name`. Left apart they would
@@ -276,16 +278,16 @@ def _once(names: Names, stream: Stream, by: tuple[str, ...], body: str) -> str:
     return aggregated("max", names, by, body)
 
 
-def _except(names: Names, covered: tuple[Stream, ...], minutes: int) -> str:
+def _except(names: Names, covered: tuple[SeriesSelector, ...], minutes: int) -> str:
     head = f"\nunless on ({names.labels([*SERVICE_KEY, SPAN_NAME])}) "
     return enclosed(head, _any(covered, names, minutes)) if covered else ""
 
 
-def _any(streams: tuple[Stream, ...], names: Names, minutes: int) -> str:
+def _any(streams: tuple[SeriesSelector, ...], names: Names, minutes: int) -> str:
     return "\nor ".join(f"last_over_time({stream.selector(names)}[{window(minutes)}])" for stream in streams)
 
 
-def _rate(stream: Stream, names: Names, by: tuple[str, ...], span: str) -> str:
+def _rate(stream: SeriesSelector, names: Names, by: tuple[str, ...], span: str) -> str:
     return aggregated("sum", names, by, f"rate({stream.selector(names)}{span})")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from otel_gap.alerts.observed import Site
+from otel_gap.alerts.observed import SiteGaps
 from otel_gap.alerts.thresholds import Incident, incident_of
 from otel_gap.conventions import Cause
 
@@ -16,7 +16,9 @@ _VAGUE_CAUSES = (Cause.UNKNOWN, Cause.MISSING_SPANS, Cause.TRANSIT, Cause.ASYNC_
 _MAX_NAMED, _MAX_NAME_LENGTH = 3, 120
 
 
-class Reason(StrEnum):
+class LeftOutReason(StrEnum):
+    """Why a site gets no rules of its own."""
+
     FEW = "too few traces have such a gap"
     PAUSE = "the gaps are pauses of the whole process"
     ROUTINE = "short gaps recur throughout, so an alert would never end"
@@ -24,9 +26,11 @@ class Reason(StrEnum):
 
 
 @dataclass(frozen=True)
-class Chosen:
-    learnt: list[tuple[Site, Incident]]
-    left_out: dict[Reason, list[Site]]
+class SiteChoice:
+    """The sites that get rules of their own, and those left to the default rules."""
+
+    learnt: list[tuple[SiteGaps, Incident]]
+    left_out: dict[LeftOutReason, list[SiteGaps]]
 
     def lines(self) -> Iterator[str]:
         if self.left_out:
@@ -34,34 +38,34 @@ class Chosen:
         for reason, sites in self.left_out.items():
             named = ", ".join(_printable(f"{site.span} in {site.service}") for site in sites[:_MAX_NAMED])
             more = f" and {len(sites) - _MAX_NAMED:,} more" if len(sites) > _MAX_NAMED else ""
-            kind = "lesser site" if reason is Reason.LESSER else "site"
+            kind = "lesser site" if reason is LeftOutReason.LESSER else "site"
             yield f" - {len(sites):,} {kind}{'s' * (len(sites) > 1)}, as {reason}: {named}{more}"
 
 
-def choose_sites(sites: Sequence[Site]) -> Chosen:
-    learnt: list[tuple[Site, Incident]] = []
+def choose_sites(sites: Sequence[SiteGaps]) -> SiteChoice:
+    learnt: list[tuple[SiteGaps, Incident]] = []
     left_out = defaultdict(list)
     for site in sites:
         incident = incident_of(site)
-        if reason := _objection(site, incident) or (len(learnt) == MAX_SITES and Reason.LESSER):
+        if reason := _objection(site, incident) or (len(learnt) == MAX_SITES and LeftOutReason.LESSER):
             left_out[reason].append(site)
         else:
             learnt.append((site, incident))
-    return Chosen(learnt, dict(left_out))
+    return SiteChoice(learnt, dict(left_out))
 
 
-def _objection(site: Site, incident: Incident) -> Reason | None:
+def _objection(site: SiteGaps, incident: Incident) -> LeftOutReason | None:
     slow = site.durations > incident.edge
     own = slow & ~site.paused
     traces = len(set(site.trace_ids[own]))
     if incident.is_short:
         if incident.is_routine:
-            return Reason.ROUTINE
+            return LeftOutReason.ROUTINE
         if incident.budget and traces >= _MIN_TRACES_IF_SHORT:
             return None
     elif traces >= _MIN_TRACES or set(site.causes[own & (site.durations >= _LONG)]).difference(_VAGUE_CAUSES):
         return None
-    return Reason.PAUSE if own.sum() < slow.sum() / 2 else Reason.FEW
+    return LeftOutReason.PAUSE if own.sum() < slow.sum() / 2 else LeftOutReason.FEW
 
 
 def _printable(name: str) -> str:

@@ -10,9 +10,9 @@ import numpy as np
 from otel_gap.alerts import replay, streams
 from otel_gap.alerts.conditions import MIN_CALLS, MIN_HITS, Absent, Events, Happened, Share
 from otel_gap.alerts.model import Rule, Value
-from otel_gap.alerts.observed import Seconds, Site
+from otel_gap.alerts.observed import Seconds, SiteGaps
 from otel_gap.alerts.promql import SERVICE, SERVICE_KEY, Match, equals, regex_literal, window
-from otel_gap.alerts.service import Service
+from otel_gap.alerts.service import ServiceSelector
 from otel_gap.alerts.thresholds import BUDGETS, FAST, SLOW, Burn, Incident, edge_text
 from otel_gap.analysis.advice import advise
 from otel_gap.conventions import CAUSE, DESTINATION, SPAN_NAME, Cause
@@ -28,11 +28,11 @@ _FIND_IT = (
 _AT = (Value(SPAN_NAME), " in ", Value(SERVICE))
 
 
-def gap_rules(sites: Sequence[Site] | None, chosen: Sequence[tuple[Site, Incident]]) -> list[Rule]:
+def gap_rules(sites: Sequence[SiteGaps] | None, chosen: Sequence[tuple[SiteGaps, Incident]]) -> list[Rule]:
     """Without an export, `sites` is None."""
-    every = [_Learnt(site, incident) for site, incident in chosen]
+    every = [_SiteWithRules(site, incident) for site, incident in chosen]
     rules = [rule for learnt in every for rule in learnt.rules()]
-    kafka_edges: dict[Service, _Learnt] = {}
+    kafka_edges: dict[ServiceSelector, _SiteWithRules] = {}
     for learnt in sorted(every, key=lambda learnt: -learnt.incident.edge):
         if learnt.cause == Cause.KAFKA_WAIT and not learnt.is_common:
             kafka_edges[learnt.site.service] = learnt
@@ -48,10 +48,10 @@ def gap_rules(sites: Sequence[Site] | None, chosen: Sequence[tuple[Site, Inciden
     ]
 
 
-class _Learnt:
+class _SiteWithRules:
     """A site that has rules of its own."""
 
-    def __init__(self, site: Site, incident: Incident) -> None:
+    def __init__(self, site: SiteGaps, incident: Incident) -> None:
         self.site, self.incident = site, incident
         self.slow = site.ends[site.durations > incident.edge]
         spent: Counter[str] = Counter()
@@ -99,7 +99,7 @@ class _Learnt:
                 met=replay.when_happened(self.slow, _RARE_MINUTES),
             )
 
-    def delivery_rule(self, sites: Iterable[Site]) -> Rule:
+    def delivery_rule(self, sites: Iterable[SiteGaps]) -> Rule:
         """All that `--gap_detect kafka` can show of a Kafka wait."""
         edge, service = self.incident.edge, self.site.service
         return Rule(
@@ -153,7 +153,7 @@ class _Learnt:
         )
 
 
-def _unwatched(chosen: list[_Learnt], with_delivery_rule: Iterable[Service]) -> Iterator[Rule]:
+def _unwatched(chosen: list[_SiteWithRules], with_delivery_rule: Iterable[ServiceSelector]) -> Iterator[Rule]:
     """A site's rules name its service, so they must say if no metric does."""
     for service in dict.fromkeys(learnt.site.service for learnt in chosen):
         causes = {learnt.cause for learnt in chosen if learnt.site.service == service}
@@ -175,7 +175,7 @@ def _unwatched(chosen: list[_Learnt], with_delivery_rule: Iterable[Service]) -> 
         )
 
 
-def _any_burn(burn: Burn, covered: list[_Learnt], sites: Sequence[Site] | None) -> Rule:
+def _any_burn(burn: Burn, covered: list[_SiteWithRules], sites: Sequence[SiteGaps] | None) -> Rule:
     above = burn.rate * BUDGETS[0]
     events, calls = Events(streams.HIDDEN, _BURN_EDGE), streams.OPERATIONS.count()
     but_for = tuple(learnt.gaps.count() for learnt in covered)
@@ -201,7 +201,7 @@ def _any_burn(burn: Burn, covered: list[_Learnt], sites: Sequence[Site] | None) 
     )
 
 
-def _any_slow_call(covered: list[_Learnt], sites: Sequence[Site] | None) -> Rule:
+def _any_slow_call(covered: list[_SiteWithRules], sites: Sequence[SiteGaps] | None) -> Rule:
     but_for = tuple(learnt.gaps.count() for learnt in covered)
     met = tuple(
         (site.service, replay.when_happened(_longer(site, _RARE_EDGE, cause), _RARE_MINUTES))
@@ -224,7 +224,7 @@ def _any_slow_call(covered: list[_Learnt], sites: Sequence[Site] | None) -> Rule
     )
 
 
-def _any_delivery(covered: list[Service], sites: Sequence[Site] | None) -> Rule:
+def _any_delivery(covered: list[ServiceSelector], sites: Sequence[SiteGaps] | None) -> Rule:
     others = {site.service for site in sites or () if Cause.KAFKA_WAIT.value in site.causes}.difference(
         covered
     )
@@ -247,12 +247,12 @@ def _any_delivery(covered: list[Service], sites: Sequence[Site] | None) -> Rule:
     )
 
 
-def _others(sites: Sequence[Site] | None, covered: list[_Learnt]) -> Iterator[Site]:
+def _others(sites: Sequence[SiteGaps] | None, covered: list[_SiteWithRules]) -> Iterator[SiteGaps]:
     have_rules = {id(learnt.site) for learnt in covered}
     return (site for site in sites or () if not site.handoff and id(site) not in have_rules)
 
 
-def _span_match(site: Site) -> Match:
+def _span_match(site: SiteGaps) -> Match:
     """The receiver's labels have ids taken out, and the agent's are as the spans were named."""
     if not site.had_ids:
         return equals(SPAN_NAME, site.span)
@@ -266,13 +266,13 @@ def _slow_delivery(edge: float) -> tuple[str | Value, ...]:
     return ("A record from ", Value(SERVICE), " to ", Value(DESTINATION), took)
 
 
-def _kafka_waits(sites: Iterable[Site], service: Service, edge: float) -> replay.Minutes:
+def _kafka_waits(sites: Iterable[SiteGaps], service: ServiceSelector, edge: float) -> replay.Minutes:
     """The slow deliveries that traces show are those that somebody waited for."""
     waits = [_longer(site, edge, Cause.KAFKA_WAIT.value) for site in sites if site.service == service]
     return replay.when_happened(np.concatenate(waits), _RARE_MINUTES)
 
 
-def _longer(site: Site, edge: float, cause: str) -> Seconds:
+def _longer(site: SiteGaps, edge: float, cause: str) -> Seconds:
     ends: Seconds = site.ends[(site.durations > edge) & (site.causes == cause)]
     return ends
 
@@ -289,7 +289,7 @@ def _percent(share: float) -> str:
     return f"{share * 100:.3g}%"
 
 
-def _named(kind: str, service: Service, *site: str) -> str:
+def _named(kind: str, service: ServiceSelector, *site: str) -> str:
     """Readable, and the same in every export. The digest tells apart names that differ in punctuation."""
     subject = (service.name, *service.qualifiers, *site)
     words = "_".join(re.findall(r"[A-Za-z0-9]+", " ".join(subject)))[:60]

@@ -6,7 +6,7 @@ from typing import Any
 
 from otel_gap.alerts import incidents, streams
 from otel_gap.alerts.model import Rule, RuleSet
-from otel_gap.alerts.promql import SERVICE_KEY, SOURCE, Names, Stream, aggregated, enclosed, window
+from otel_gap.alerts.promql import SERVICE_KEY, SOURCE, Names, SeriesSelector, aggregated, enclosed, window
 from otel_gap.alerts.yaml_text import yaml_text
 from otel_gap.conventions import CAUSE, DESTINATION, ERROR_TYPE, OUTBOX_STORE, SPAN_NAME
 
@@ -62,14 +62,14 @@ def _rule(rules: RuleSet, rule: Rule, datasource: str) -> dict[str, Any]:
 
 
 def _dashboard(names: Names, datasource: str, outbox: bool) -> dict[str, Any]:
-    def rate(stream: Stream, *by: str) -> str:
+    def rate(stream: SeriesSelector, *by: str) -> str:
         each = aggregated("sum", names, (*SERVICE_KEY, *by, SOURCE), f"rate({stream.selector(names)}[5m])")
         return aggregated("max", names, (*SERVICE_KEY, *by), each)
 
-    def p99(stream: Stream, *by: str) -> str:
+    def p99(stream: SeriesSelector, *by: str) -> str:
         return enclosed("histogram_quantile", f"0.99,\n{rate(stream.buckets(), *by, 'le')}")
 
-    def level(stream: Stream, *by: str) -> str:
+    def level(stream: SeriesSelector, *by: str) -> str:
         return aggregated("max", names, (*SERVICE_KEY, *by), stream.selector(names))
 
     panels = [

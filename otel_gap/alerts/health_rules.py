@@ -10,16 +10,16 @@ from otel_gap.alerts.conditions import (
     NOW_MINUTES,
     Above,
     Absent,
-    Cliff,
     Events,
     Happened,
     Lacking,
     LagRises,
+    RateFalls,
     Share,
 )
 from otel_gap.alerts.model import Rule, Value
-from otel_gap.alerts.observed import Observed
-from otel_gap.alerts.promql import CLASSIC_METRIC, SERVICE, SERVICE_KEY, Metric, Stream
+from otel_gap.alerts.observed import ExportFacts
+from otel_gap.alerts.promql import CLASSIC_METRIC, SERVICE, SERVICE_KEY, Metric, SeriesSelector
 from otel_gap.analysis.advice import advise
 from otel_gap.conventions import DESTINATION, ERROR_TYPE, SPAN_NAME, Cause
 from otel_gap.errors import InputError
@@ -35,7 +35,7 @@ _OFFSET_METRICS = {
 _STUCK = "Run `otel-gap threads --pid PID` on one of its processes to see who blocks whom."
 
 
-def health_rules(observed: Observed | None) -> Iterator[Rule]:
+def health_rules(observed: ExportFacts | None) -> Iterator[Rule]:
     yield Rule(
         name="OtelGapKafkaManySlowDeliveries",
         is_symptom=True,
@@ -89,7 +89,7 @@ def health_rules(observed: Observed | None) -> Iterator[Rule]:
     yield from _missing()
 
 
-def _cliff(observed: Observed | None) -> Rule:
+def _cliff(observed: ExportFacts | None) -> Rule:
     falls = observed.falls if observed else ()
     share = max([_CLIFF_SHARE, *(min(0.5, round(2 * fall.after / fall.before, 2)) for fall in falls)])
     rate = min([_CLIFF_RATE, *(10.0 ** floor(log10(fall.before / 2)) for fall in falls if fall.before < 0.4)])
@@ -103,7 +103,7 @@ def _cliff(observed: Observed | None) -> Rule:
     return Rule(
         name="OtelGapThroughputCliff",
         is_symptom=True,
-        condition=Cliff(streams.OPERATIONS, (*SERVICE_KEY, SPAN_NAME), share, rate, _CLIFF_FLAT),
+        condition=RateFalls(streams.OPERATIONS, (*SERVICE_KEY, SPAN_NAME), share, rate, _CLIFF_FLAT),
         severity="critical",
         summary=(
             "The rate of ",
@@ -168,7 +168,7 @@ def lag_rule(lag_metric: str, offset_metric: str | None) -> Rule:
     for name in (lag_metric, offset_metric):
         if not CLASSIC_METRIC.fullmatch(name.replace(".", "_")):
             raise InputError(f"{name!r} is not a metric's name: give the name alone, without labels")
-    lag, offset = (Stream(Metric(name, translated=False)) for name in (lag_metric, offset_metric))
+    lag, offset = (SeriesSelector(Metric(name, translated=False)) for name in (lag_metric, offset_metric))
     return Rule(
         name="OtelGapConsumerLag",
         condition=LagRises(lag, offset, growth=100, share=0.5),

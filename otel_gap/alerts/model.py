@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from otel_gap.alerts.conditions import Condition, Labels
 from otel_gap.alerts.promql import CLASSIC_LABEL, Match, Names, quoted
 from otel_gap.alerts.replay import Minutes
-from otel_gap.alerts.service import Service
+from otel_gap.alerts.service import ServiceSelector
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,15 @@ Text = str | tuple[str | Value, ...]
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
+    """One alert: its condition, its subject and its texts."""
+
     name: str
     condition: Condition
     hold_minutes: int = 0
     severity: str = "warning"
     is_symptom: bool = False  # of an incident in a service, which raises one such alert at a time
     always_fires: bool = False  # a symptom that needs an action of its own
-    service: Service | None = None  # that it is for, if not for all
+    service: ServiceSelector | None = None  # that it is for, if not for all
     span: Match | None = None
     family: str = ""  # shared by rules that differ only in their subjects and numbers
     summary: Text
@@ -39,7 +41,7 @@ class Rule:
     runbook: str  # a heading of the runbook
     fires_on: str  # the condition in a few words
     fired: int | None = None  # on the export; None if traces cannot tell, or if `met` does
-    met: tuple[tuple[Service, Minutes], ...] | None = (
+    met: tuple[tuple[ServiceSelector, Minutes], ...] | None = (
         None  # when each of its series would have, on the export
     )
 

@@ -8,7 +8,7 @@ from math import inf
 import numpy as np
 from numpy.typing import NDArray
 
-from otel_gap.alerts.service import Service
+from otel_gap.alerts.service import ServiceSelector
 from otel_gap.analysis.arrays import group_rows, members
 from otel_gap.analysis.cliffs import Cliff
 from otel_gap.analysis.columns import Labels, to_numpy
@@ -22,10 +22,10 @@ _ServiceKey = tuple[str | None, ...]  # its name, namespace and environment
 
 
 @dataclass(frozen=True, kw_only=True)
-class Site:
+class SiteGaps:
     """The gaps of one span name. Their arrays are parallel, and in the order that the gaps ended."""
 
-    service: Service
+    service: ServiceSelector
     span: str  # with its ids taken out, and its route put in
     had_ids: bool
     handoff: bool  # messages waiting for their consumer, rather than hidden time
@@ -40,7 +40,7 @@ class Site:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fall:
+class ThroughputFall:
     """A throughput cliff."""
 
     before: float  # calls a second
@@ -49,16 +49,18 @@ class Fall:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Observed:
-    sites: tuple[Site, ...]  # the most important first
-    falls: tuple[Fall, ...]
+class ExportFacts:
+    """All that the rules learn from an export."""
+
+    sites: tuple[SiteGaps, ...]  # the most important first
+    falls: tuple[ThroughputFall, ...]
     # Only the agent's spans show these two, so none in an export proves nothing.
     stalls: int | None
     failed_deliveries: int | None  # kinds of them, by service, topic and error
 
 
-def observe(result: Result) -> Observed:
-    return Observed(
+def observe(result: Result) -> ExportFacts:
+    return ExportFacts(
         sites=_sites(result),
         falls=tuple(map(_fall, result.cliffs)),
         stalls=len(result.stalls) or None,
@@ -66,7 +68,7 @@ def observe(result: Result) -> Observed:
     )
 
 
-def _sites(result: Result) -> tuple[Site, ...]:
+def _sites(result: Result) -> tuple[SiteGaps, ...]:
     gaps = result.gaps.filter(result.gaps["by_design"].is_null())
     service = [Labels.of(gaps[name]) for name in ("service", "namespace", "environment")]
     span, as_sent, cause = (Labels.of(gaps[name]) for name in ("operation", "span", "cause"))
@@ -85,7 +87,7 @@ def _sites(result: Result) -> tuple[Site, ...]:
         rows = rows[np.argsort(ends[rows], kind="stable")]
         key = (tuple(each[rows[0]] for each in service), span[rows[0]] or "")
         sites.append(
-            Site(
+            SiteGaps(
                 service=services[key[0]],
                 span=key[1],
                 had_ids=bool(had_ids[rows].any()),
@@ -103,12 +105,14 @@ def _sites(result: Result) -> tuple[Site, ...]:
     return tuple(sites)
 
 
-def _services(keys: Iterable[_ServiceKey]) -> dict[_ServiceKey, Service]:
+def _services(keys: Iterable[_ServiceKey]) -> dict[_ServiceKey, ServiceSelector]:
     """A service without a namespace or an environment stands for any, unless its namesake has one."""
     distinct = set(keys)
     named = {(key[0], place) for key in distinct for place in (1, 2) if key[place]}
     return {
-        key: Service(key[0] or "", *(key[at] or ("" if (key[0], at) in named else None) for at in (1, 2)))
+        key: ServiceSelector(
+            key[0] or "", *(key[at] or ("" if (key[0], at) in named else None) for at in (1, 2))
+        )
         for key in distinct
     }
 
@@ -127,6 +131,6 @@ def _calls(
     return of_span, {service: np.sort(np.concatenate(times)) for service, times in parts.items()}
 
 
-def _fall(cliff: Cliff) -> Fall:
+def _fall(cliff: Cliff) -> ThroughputFall:
     seconds = inf if cliff.end_ns is None else (cliff.end_ns - cliff.start_ns) / 1e9
-    return Fall(before=cliff.before_per_min / 60, after=cliff.after_per_min / 60, seconds=seconds)
+    return ThroughputFall(before=cliff.before_per_min / 60, after=cliff.after_per_min / 60, seconds=seconds)

@@ -19,6 +19,8 @@ _LINE = 100
 
 @dataclass(frozen=True)
 class Metric:
+    """A metric, by its name in OpenTelemetry."""
+
     name: str
     suffix: str = ""  # for its unit or kind, where the route adds one
     translated: bool = True  # False for a name that the user read off Prometheus
@@ -26,6 +28,8 @@ class Metric:
 
 @dataclass(frozen=True)
 class Names:
+    """How one Prometheus spells OpenTelemetry's metrics and attributes."""
+
     translation: Translation = Translation.UNDERSCORES_WITH_SUFFIXES
     service_label: str = "job"
 
@@ -48,6 +52,8 @@ class Names:
 
 @dataclass(frozen=True)
 class Match:
+    """A label matcher."""
+
     attribute: str
     operator: str
     value: str
@@ -55,26 +61,26 @@ class Match:
 
 
 @dataclass(frozen=True)
-class Stream:
+class SeriesSelector:
     """The series of one metric that pass some matchers."""
 
     metric: Metric
     matches: tuple[Match, ...] = ()
     part: str = ""  # of a histogram: _count, _sum or _bucket
 
-    def where(self, *matches: Match) -> "Stream":
+    def where(self, *matches: Match) -> "SeriesSelector":
         return replace(self, matches=self.matches + matches)
 
-    def count(self) -> "Stream":
+    def count(self) -> "SeriesSelector":
         return replace(self, part="_count")
 
-    def sum(self) -> "Stream":
+    def sum(self) -> "SeriesSelector":
         return replace(self, part="_sum")
 
-    def buckets(self) -> "Stream":
+    def buckets(self) -> "SeriesSelector":
         return replace(self, part="_bucket")
 
-    def bucket(self, edge: float) -> "Stream":
+    def bucket(self, edge: float) -> "SeriesSelector":
         """A whole number is `le="1"` or `le="1.0"`, by version and route."""
         text = number(edge)
         either = Match("le", "=~", f"{text}([.]0)?", text)

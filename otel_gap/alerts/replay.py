@@ -18,7 +18,7 @@ AFTER_PAGE_MINUTES = 30  # a warning's window still holds the incident
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class FiringSeries:
     """The minutes in which one series meets a rule's condition."""
 
     rule: str
@@ -37,16 +37,16 @@ def when_share(events: Seconds, calls: Seconds, windows: tuple[int, ...], above:
     return at[shares > above]
 
 
-def count_alerts(series: Iterable[Series]) -> Counter[str]:
+def count_alerts(series: Iterable[FiringSeries]) -> Counter[str]:
     """How often each rule begins to fire on one service, which has one alert at a time. Pages come first."""
     met_at = defaultdict(list)
     for each in series:
         for minute in each.minutes.tolist():
             met_at[minute].append(each)
     began: Counter[str] = Counter()
-    last: dict[bool, tuple[Series, int]] = {}  # the latest page, and the latest warning
+    last: dict[bool, tuple[FiringSeries, int]] = {}  # the latest page, and the latest warning
 
-    def recent(pages: bool, minutes: int) -> Series | None:
+    def recent(pages: bool, minutes: int) -> FiringSeries | None:
         return last[pages][0] if pages in last and minute - last[pages][1] <= minutes else None
 
     for minute, met in sorted(met_at.items()):

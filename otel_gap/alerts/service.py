@@ -7,8 +7,8 @@ from otel_gap.conventions import ENVIRONMENT, NAMESPACE
 
 
 @dataclass(frozen=True)
-class Service:
-    """None stands for any namespace or environment, and an empty text for none."""
+class ServiceSelector:
+    """A service's name, namespace and environment. None matches any, and an empty text matches none."""
 
     name: str
     namespace: str | None = None

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from otel_gap.alerts import replay
-from otel_gap.alerts.observed import Seconds, Site
+from otel_gap.alerts.observed import Seconds, SiteGaps
 from otel_gap.conventions import BUCKET_EDGES
 from otel_gap.durations import format_ms
 
@@ -46,7 +46,7 @@ class Incident:
     origin: str
 
 
-def incident_of(site: Site) -> Incident:
+def incident_of(site: SiteGaps) -> Incident:
     usual = float(np.median(site.durations))
     long = site.durations > _STANDS_OUT * usual
     has_routine = usual < _NEVER_ROUTINE and long.any() and _is_routine(site.ends[~long], site.calls)

@@ -1,4 +1,4 @@
-"""From an analysis to files on disk."""
+"""Writes the rules for an analysis to files."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from otel_gap.alerts import replay
-from otel_gap.alerts.choices import DEFAULT_RUNBOOK, Format, Translation
+from otel_gap.alerts.choices import DEFAULT_RUNBOOK, RuleFormat, Translation
 from otel_gap.alerts.evidence import choose_sites
 from otel_gap.alerts.gap_rules import gap_rules
 from otel_gap.alerts.grafana import grafana_files
@@ -86,12 +86,12 @@ def write_alerts(
         runbook_url=runbook_url,
     )
     _check_labels(rules)
-    match Format.named(format):
-        case Format.PROMETHEUS:
+    match RuleFormat.named(format):
+        case RuleFormat.PROMETHEUS:
             texts = prometheus_files(rules)
-        case Format.OPERATOR:
+        case RuleFormat.OPERATOR:
             texts = operator_files(rules)
-        case Format.GRAFANA:
+        case RuleFormat.GRAFANA:
             texts = grafana_files(rules, datasource, outbox)
     files = {Path(directory, name): text for name, text in texts.items()}
     _write(files, force)
@@ -110,7 +110,7 @@ def _fired(rules: Sequence[Rule]) -> dict[str, int | None]:
     series = defaultdict(list)
     for rule in rules:
         for service, minutes in rule.met or ():
-            series[service].append(replay.Series(rule.name, rule.severity == "critical", minutes))
+            series[service].append(replay.FiringSeries(rule.name, rule.severity == "critical", minutes))
     began = sum(map(replay.count_alerts, series.values()), Counter[str]())
     return {rule.name: rule.fired if rule.met is None else began[rule.name] for rule in rules}
 

@@ -9,6 +9,8 @@ _PLAIN = re.compile(r"[A-Za-z_][\w./-]+", re.ASCII)
 
 
 class _Dumper(yaml.SafeDumper):
+    """A YAML writer that uses no aliases and quotes what parsers disagree on."""
+
     def ignore_aliases(self, data: object) -> bool:
         return True
 

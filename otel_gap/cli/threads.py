@@ -11,7 +11,9 @@ from otel_gap.durations import parse_duration
 from otel_gap.errors import InputError
 
 
-class Format(StrEnum):
+class DiagnosisFormat(StrEnum):
+    """What `--format` takes."""
+
     TEXT = "text"
     JSON = "json"
     HTML = "html"
@@ -33,7 +35,7 @@ def command(
     interval: Annotated[
         str, typer.Option(metavar="DURATION", help="The time between the dumps of --pid.")
     ] = "2s",
-    output_format: Annotated[Format, typer.Option("--format")] = Format.TEXT,
+    output_format: Annotated[DiagnosisFormat, typer.Option("--format")] = DiagnosisFormat.TEXT,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to this file.")] = None,
 ) -> None:
     """Say who blocks whom in thread dumps, and what to do about it."""
@@ -46,9 +48,11 @@ def command(
     refuse_to_overwrite(output, dumps or ())
     diagnosis = diagnose(capture(pid, parse_duration(interval))) if pid else diagnose_files(dumps or ())
     warn(diagnosis.warnings)
-    if output_format is Format.HTML:
+    if output_format is DiagnosisFormat.HTML:
         from otel_gap.report.html import render_diagnosis
 
         write_result(render_diagnosis(diagnosis), output)
     else:
-        write_result((render_json if output_format is Format.JSON else render_text)(diagnosis), output)
+        write_result(
+            (render_json if output_format is DiagnosisFormat.JSON else render_text)(diagnosis), output
+        )

@@ -32,7 +32,7 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
 }
 
 
-class Request(IntEnum):
+class ApiKey(IntEnum):
     """Kafka's API keys."""
 
     PRODUCE = 0
@@ -89,11 +89,11 @@ class EmbeddedBroker:
     def create_topic(self, name: str, partitions: int = 1) -> None:
         self._call("topic_create", name.encode(), partitions, 1)
 
-    def delay_next(self, seconds: float, request: Request = Request.PRODUCE, count: int = 1) -> None:
+    def delay_next(self, seconds: float, request: ApiKey = ApiKey.PRODUCE, count: int = 1) -> None:
         """Answer each of the next `count` such requests late."""
         self._push(request, 0, seconds, count)
 
-    def fail_next(self, error: int, request: Request = Request.PRODUCE, count: int = 1) -> None:
+    def fail_next(self, error: int, request: ApiKey = ApiKey.PRODUCE, count: int = 1) -> None:
         """Answer each of the next `count` such requests with a Kafka error code."""
         self._push(request, error, 0, count)
 
@@ -108,7 +108,7 @@ class EmbeddedBroker:
     def up(self) -> None:
         self._call("broker_set_up", _BROKER_ID)
 
-    def _push(self, request: Request, error: int, seconds: float, count: int) -> None:
+    def _push(self, request: ApiKey, error: int, seconds: float, count: int) -> None:
         for _ in range(count):
             self._call("broker_push_request_error_rtts", _BROKER_ID, request, 1, error, round(seconds * 1000))
 

@@ -18,6 +18,8 @@ logger = logging.getLogger(__name__)
 
 
 class Retries(StrEnum):
+    """Where a failed request's retry runs."""
+
     SHARED_SCHEDULER = "shared-scheduler"
     SEPARATE_POOL = "separate-pool"
     NONE = "no-retries"
@@ -25,12 +27,16 @@ class Retries(StrEnum):
 
 @dataclass(frozen=True, eq=False)
 class Action:
+    """One document to write."""
+
     body: bytes  # its part of a bulk request
     origin: Any = None  # for the callbacks to know it by
 
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
+    """When the writer flushes, and how it retries."""
+
     actions: int = 1000
     size: int = 5 * 2**20  # bytes
     interval: float = 1.0  # seconds between flushes

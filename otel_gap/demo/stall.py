@@ -29,11 +29,11 @@ _LIMITS = Limits(retries=2)  # where the service has five, to keep the demo shor
 _BETWEEN_CHANGES = 0.4  # seconds, for each consumer
 _MOVED_PRODUCT = b"450"  # its category has changed, so its update fails on the new shard
 _CURED_FOR = 6  # seconds
-_PATIENCE = 60  # seconds, for a machine that is very busy
+_TIMEOUT_SECONDS = 60  # for a machine that is very busy
 
 
 class _Report(SpanProcessor, logging.Handler):
-    """Keeps what the agent says of stalls, and ends the export while the writer is still stuck."""
+    """A log handler that keeps the agent's stall reports, and ends the export during the stall."""
 
     def __init__(self, export: SpanProcessor) -> None:
         logging.Handler.__init__(self)
@@ -63,8 +63,8 @@ def run(folder: Path) -> None:
     )
     print("1. The flush timer and the retries share one scheduler thread\n", flush=True)
     with _indexing(Retries.SHARED_SCHEDULER, TraceFile(export)) as (report, written):
-        _show_throughput(written, report, _PATIENCE)
-        if not (report.logged.wait(1) and report.exported.wait(_PATIENCE)):
+        _show_throughput(written, report, _TIMEOUT_SECONDS)
+        if not (report.logged.wait(1) and report.exported.wait(_TIMEOUT_SECONDS)):
             raise InputError(
                 "the agent reported no stall: is it off in OTEL_PYTHON_DISABLED_INSTRUMENTATIONS?"
             )

@@ -14,7 +14,7 @@ from otel_gap.durations import format_ms
 from otel_gap.report import wording
 from otel_gap.report.baseline_caveat import baseline_caveat
 from otel_gap.report.terminal import printable
-from otel_gap.threads.result import Diagnosis, Kind
+from otel_gap.threads.result import Diagnosis, StallKind
 
 # Each continues "It lost 4 s, ...".
 CAUSES: dict[str, str] = {
@@ -49,8 +49,8 @@ PHASES: dict[str, str] = {
 }
 
 _STALLS = {
-    Kind.POOL_STARVATION: "A thread pool seems to wait for work that is queued on itself",
-    Kind.BLOCKED: "A thread seems to be stuck",
+    StallKind.POOL_STARVATION: "A thread pool seems to wait for work that is queued on itself",
+    StallKind.BLOCKED: "A thread seems to be stuck",
 }
 _NAME_FIELDS = (
     *("service", "namespace", "environment", "instance", "span", "after", "before", "within"),
@@ -82,7 +82,7 @@ def threads_answer(diagnosis: Diagnosis) -> str:
     """Every deadlock is counted, and so is every other stall."""
     if not diagnosis.stalls:
         return "No stall seen, but mind the warning." if diagnosis.warnings else "No stall in these threads."
-    deadlocks = [stall for stall in diagnosis.stalls if stall.kind == Kind.DEADLOCK]
+    deadlocks = [stall for stall in diagnosis.stalls if stall.kind == StallKind.DEADLOCK]
     named = deadlocks or diagnosis.stalls[:1]
     what = f"There are {len(named):,} deadlocks" if len(named) > 1 else "There is a deadlock"
     others = len(diagnosis.stalls) - len(named)

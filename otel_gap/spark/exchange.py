@@ -1,4 +1,4 @@
-"""Moves Arrow tables between the executors as parcels, so that Spark never takes them apart into rows."""
+"""Moves Arrow tables between the executors as messages, so that Spark never takes them apart into rows."""
 
 import io
 import pickle
@@ -17,7 +17,7 @@ _COLUMNS = "topic string, key string, content binary"
 
 
 class Topic(StrEnum):
-    """What a parcel's key is."""
+    """The kind of a message, which says what its key is."""
 
     DRIVER = auto()  # the name of a small result
     SPANS = auto()  # none: spans as they were read
@@ -30,13 +30,15 @@ def round_topic(number: int) -> str:
     return f"round {number}"
 
 
-class Parcel(NamedTuple):
+class ShuffleMessage(NamedTuple):
+    """A value on its way to the task that gets all those of one topic and key."""
+
     topic: str
-    key: object  # parcels meet if their keys print alike
+    key: object  # messages meet if their keys print alike
     content: Any
 
 
-Step = Callable[[Iterator[Any]], Iterable[Parcel]]
+Step = Callable[[Iterator[Any]], Iterable[ShuffleMessage]]
 
 
 def _table_from(stream: bytes) -> pa.Table:
@@ -44,6 +46,8 @@ def _table_from(stream: bytes) -> pa.Table:
 
 
 class _Pickler(pickle.Pickler):
+    """A pickler that writes only the rows that an Arrow table shows."""
+
     def reducer_override(self, value: object) -> Any:
         if not isinstance(value, pa.Table):
             return NotImplemented
@@ -54,8 +58,8 @@ class _Pickler(pickle.Pickler):
         return _table_from, (sink.getvalue(),)
 
 
-def packed(parcels: Iterable[Parcel]) -> Iterator[pa.RecordBatch]:
-    for topic, key, content in parcels:
+def packed(messages: Iterable[ShuffleMessage]) -> Iterator[pa.RecordBatch]:
+    for topic, key, content in messages:
         sink = io.BytesIO()
         _Pickler(sink, pickle.HIGHEST_PROTOCOL).dump(content)
         yield pa.record_batch([[str(topic)], [str(key)], [sink.getvalue()]], schema=_SCHEMA)
@@ -68,38 +72,38 @@ def contents(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
 
 
 def from_rows(rows: DataFrame, step: Step) -> DataFrame:
-    """The parcels that `step` makes of each task's Arrow batches."""
+    """The messages that `step` makes of each task's Arrow batches."""
     return rows.mapInArrow(lambda batches: packed(step(iter(batches))), _COLUMNS)
 
 
-def about(parcels: DataFrame, *topics: str) -> DataFrame:
-    return parcels.where(parcels["topic"].isin([str(topic) for topic in topics]))
+def about(messages: DataFrame, *topics: str) -> DataFrame:
+    return messages.where(messages["topic"].isin([str(topic) for topic in topics]))
 
 
-def in_place(parcels: DataFrame, topic: Topic, step: Step) -> DataFrame:
+def in_place(messages: DataFrame, topic: Topic, step: Step) -> DataFrame:
     """Runs `step` on the contents that each task already holds."""
-    return from_rows(about(parcels, topic), lambda batches: step(contents(batches)))
+    return from_rows(about(messages, topic), lambda batches: step(contents(batches)))
 
 
-def by_key(parcels: DataFrame, topic: str, step: Step, tasks: int) -> DataFrame:
+def by_key(messages: DataFrame, topic: str, step: Step, tasks: int) -> DataFrame:
     """Runs `step` once for each key of the topic, on all the contents that have it."""
 
     def run(group: pa.Table) -> pa.Table:
         return pa.Table.from_batches(packed(step(contents(group.to_batches()))), _SCHEMA)
 
-    grouped = about(parcels, topic).repartition(tasks, "key").groupBy("key")
+    grouped = about(messages, topic).repartition(tasks, "key").groupBy("key")
     return grouped.applyInArrow(run, _COLUMNS)
 
 
-def kept(parcels: DataFrame, until: ExitStack) -> DataFrame:
+def kept(messages: DataFrame, until: ExitStack) -> DataFrame:
     """On the executors' disks, since later steps read them more than once."""
-    until.callback(parcels.persist(StorageLevel.DISK_ONLY).unpersist)
-    return parcels
+    until.callback(messages.persist(StorageLevel.DISK_ONLY).unpersist)
+    return messages
 
 
-def collect(parcels: DataFrame) -> defaultdict[str, list[Any]]:
+def collect(messages: DataFrame) -> defaultdict[str, list[Any]]:
     """The contents that are meant for the driver, by name. Nothing else leaves the executors."""
     found = defaultdict(list)
-    for row in about(parcels, Topic.DRIVER).collect():
+    for row in about(messages, Topic.DRIVER).collect():
         found[row["key"]].append(pickle.loads(row["content"]))
     return found

@@ -75,7 +75,7 @@ def analyze(
 
 
 class _Job:
-    """`stack` frees what the steps keep on the executors."""
+    """One analysis on the driver. `stack` frees what its steps keep on the executors."""
 
     def __init__(
         self, sources: list[Source], options: ReadOptions, selection: Selection, stack: ExitStack
@@ -86,15 +86,15 @@ class _Job:
         self._names = list(map(reading.name_of, sources))
         given = (source.sparkSession for source in sources if isinstance(source, DataFrame))
         self._session = next(given, None) or SparkSession.builder.getOrCreate()
-        parcels = [reading.read(self._session, source, options) for source in sources]
-        self._spans = kept(reduce(lambda one, other: one.union(other), parcels), stack)
+        messages = [reading.read(self._session, source, options) for source in sources]
+        self._spans = kept(reduce(lambda one, other: one.union(other), messages), stack)
         received = collect(self._spans)
         self._warnings = reading.check(self._names, received)
         self._partitions = even_partitions(max(sum(received["count"]) // _PARTITION_SPANS, _MIN_PARTITIONS))
 
-    def _run(self, parcels: DataFrame, topic: str, step: Step, context: Context) -> DataFrame:
+    def _run(self, messages: DataFrame, topic: str, step: Step, context: Context) -> DataFrame:
         """The step's output. What it has for the driver is added to the context."""
-        output = kept(by_key(parcels, topic, step, len(self._partitions)), self._stack)
+        output = kept(by_key(messages, topic, step, len(self._partitions)), self._stack)
         for name, lists in collect(output).items():
             context.found[name] += chain.from_iterable(lists)
         return output

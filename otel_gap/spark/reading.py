@@ -1,4 +1,4 @@
-"""Spark's DataFrames and files as parcels of the span table, through the local readers."""
+"""Spark's DataFrames and files as messages of the span table, through the local readers."""
 
 import os
 from collections import defaultdict
@@ -21,7 +21,7 @@ from otel_gap.sources.spans import DecodedSpans
 from otel_gap.sources.spool import CHUNK_ROWS
 from otel_gap.sources.tables.table import Table
 from otel_gap.span_table import SCHEMA
-from otel_gap.spark.exchange import Parcel, Topic, from_rows
+from otel_gap.spark.exchange import ShuffleMessage, Topic, from_rows
 
 Source = DataFrame | str | os.PathLike[str]
 
@@ -38,7 +38,7 @@ def name_of(source: object) -> str:
 
 
 def read(session: SparkSession, source: Source, options: ReadOptions) -> DataFrame:
-    """Parcels of spans; and for the driver, their `count`, what was `skipped` and what was `refused`."""
+    """Messages of spans; and for the driver, their `count`, what was `skipped` and what was `refused`."""
     name = name_of(source)
     try:
         if isinstance(source, DataFrame):
@@ -50,7 +50,7 @@ def read(session: SparkSession, source: Source, options: ReadOptions) -> DataFra
             return _read_table(session.read.option("recursiveFileLookup", True).parquet(name), name, options)
     except (AnalysisException, Unreadable) as error:
         raise InputError(f"{name}: {str(error).splitlines()[0]}") from None
-    return from_rows(lines, lambda batches: _parcels(name, _harvest_lines(batches)))
+    return from_rows(lines, lambda batches: _messages(name, _harvest_lines(batches)))
 
 
 def check(sources: list[str], received: defaultdict[str, list[Any]]) -> list[str]:
@@ -79,7 +79,7 @@ def _read_table(rows: DataFrame, name: str, options: ReadOptions) -> DataFrame:
     numbered = rows.toDF(*map(str, range(len(rows.columns))))
     chosen = numbered.select(*(str(rows.columns.index(column)) for column in needed))
     harvest = partial(_harvest_rows, name, rows.columns, needed, options)
-    return from_rows(chosen, lambda batches: _parcels(name, harvest(batches)))
+    return from_rows(chosen, lambda batches: _messages(name, harvest(batches)))
 
 
 def _harvest_rows(
@@ -109,24 +109,24 @@ def _harvest_lines(batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[str, Dec
             yield file, json_text.decode_block(block, ReadOptions(input_format="otlp-json"), in_log=False)
 
 
-def _parcels(source: str, harvests: Iterable[tuple[str, DecodedSpans]]) -> Iterator[Parcel]:
+def _messages(source: str, harvests: Iterable[tuple[str, DecodedSpans]]) -> Iterator[ShuffleMessage]:
     pending: list[pa.RecordBatch] = []
 
-    def flush() -> Iterator[Parcel]:
+    def flush() -> Iterator[ShuffleMessage]:
         spans = joined([pa.Table.from_batches(pending, SCHEMA)])
         pending.clear()
-        yield Parcel(Topic.SPANS, None, spans)
-        yield Parcel(Topic.DRIVER, "count", len(spans))
+        yield ShuffleMessage(Topic.SPANS, None, spans)
+        yield ShuffleMessage(Topic.DRIVER, "count", len(spans))
 
     try:
         for name, harvest in harvests:
             if harvest.skipped.count:
-                yield Parcel(
+                yield ShuffleMessage(
                     Topic.DRIVER, "skipped", (name, harvest.skipped.count, harvest.skipped.first[0][1])
                 )
             pending += harvest.batches
             if sum(map(len, pending)) >= CHUNK_ROWS:
                 yield from flush()
     except Unreadable as error:  # raised, it would be tried again and then come as a Java stack trace
-        yield Parcel(Topic.DRIVER, "refused", f"{source}: {error}")
+        yield ShuffleMessage(Topic.DRIVER, "refused", f"{source}: {error}")
     yield from flush()

@@ -20,7 +20,7 @@ from otel_gap.sources.spans import BATCH_ROWS
 from otel_gap.sources.spool import Spool, without_unused_labels
 from otel_gap.sources.trace_ids import Spellings
 from otel_gap.span_table import SCHEMA
-from otel_gap.spark.exchange import Parcel, Topic, round_topic
+from otel_gap.spark.exchange import ShuffleMessage, Topic, round_topic
 
 
 def stride_of(context: Context) -> int:
@@ -53,7 +53,7 @@ def _piece(table: pa.Table, rows: Ints) -> pa.Table:
     return without_unused_labels(table.take(rows))
 
 
-def deal(partitions: list[range], chunks: Iterator[pa.Table]) -> Iterator[Parcel]:
+def deal(partitions: list[range], chunks: Iterator[pa.Table]) -> Iterator[ShuffleMessage]:
     """Each span goes to its trace's partition, and each consumer's link to its producer's."""
     spans, links = Spool(SCHEMA), Spool(LINK_SCHEMA)
     for chunk in chunks:
@@ -64,10 +64,10 @@ def deal(partitions: list[range], chunks: Iterator[pa.Table]) -> Iterator[Parcel
     for number, buckets in enumerate(partitions):
         pieces = joined([spans.read(buckets)]), joined([links.read(buckets)])
         if any(map(len, pieces)):
-            yield Parcel(Topic.TRACES, number, (number, *pieces))
+            yield ShuffleMessage(Topic.TRACES, number, (number, *pieces))
 
 
-def analyze_traces(task: Task, pieces: Iterator[tuple[int, pa.Table, pa.Table]]) -> Iterator[Parcel]:
+def analyze_traces(task: Task, pieces: Iterator[tuple[int, pa.Table, pa.Table]]) -> Iterator[ShuffleMessage]:
     numbers, *tables = zip(*pieces, strict=True)
     spans, links = map(joined, tables)
     spellings, selection = Spellings(), task.context.selection
@@ -77,7 +77,7 @@ def analyze_traces(task: Task, pieces: Iterator[tuple[int, pa.Table, pa.Table]])
     yield from _routed(task, part.output(numbers[0]) | {"sizes": [(len(part.gaps), chosen_calls)]})
 
 
-def run_stage(task: Task, pieces: Iterator[tuple[int, str, pa.Table]]) -> Iterator[Parcel]:
+def run_stage(task: Task, pieces: Iterator[tuple[int, str, pa.Table]]) -> Iterator[ShuffleMessage]:
     tables = defaultdict(list)
     for number, name, table in pieces:
         stage = SPARK_STAGES[number]
@@ -86,26 +86,28 @@ def run_stage(task: Task, pieces: Iterator[tuple[int, str, pa.Table]]) -> Iterat
     yield from _routed(task, stage.run(task.context, *inputs))
 
 
-def _routed(task: Task, output: Output) -> Iterator[Parcel]:
+def _routed(task: Task, output: Output) -> Iterator[ShuffleMessage]:
     """Lists go to the driver, and each table's rows to the tasks of the stages that read it."""
     for name, value in output.items():
         if isinstance(value, list):
-            yield Parcel(Topic.DRIVER, name, value)
+            yield ShuffleMessage(Topic.DRIVER, name, value)
             continue
         if name == "final_gaps":
-            yield Parcel(Topic.GAPS, None, value)
+            yield ShuffleMessage(Topic.GAPS, None, value)
         for number, stage in enumerate(SPARK_STAGES):
             if name in stage.reads:
                 yield from _split(task, number, name, value)
 
 
-def _split(task: Task, number: int, name: str, table: pa.Table) -> Iterator[Parcel]:
+def _split(task: Task, number: int, name: str, table: pa.Table) -> Iterator[ShuffleMessage]:
     stage = SPARK_STAGES[number]
     key = Labels.of(table[stage.key])
     bucket = np.array([crc32(text.encode()) % task.buckets for text in key.values], dtype=np.int64)[key.codes]
     for place, rows in enumerate(members(bucket, task.buckets)):
         if len(rows):
-            yield Parcel(round_topic(stage.round), (number, place), (number, name, _piece(table, rows)))
+            yield ShuffleMessage(
+                round_topic(stage.round), (number, place), (number, name, _piece(table, rows))
+            )
 
 
 def _one_in(stride: int, rows: Ints) -> Ints:
@@ -119,20 +121,24 @@ def gap_rows(finding_at: Mapping[str, int], tables: Iterator[pa.Table]) -> Itera
             yield from as_text(as_shown(gaps.slice(start, BATCH_ROWS), finding_at)).to_batches()
 
 
-def sample_gaps(stride: int, examples: Collection[str], tables: Iterator[pa.Table]) -> Iterator[Parcel]:
+def sample_gaps(
+    stride: int, examples: Collection[str], tables: Iterator[pa.Table]
+) -> Iterator[ShuffleMessage]:
     wanted = pa.array(examples, pa.string())
     for gaps in filter(None, tables):
         site = Labels.of(gaps["site"]).pruned()
         of_each = [_one_in(stride, rows) for rows in members(site.codes, len(site.texts))]  # by length
         sampled = flagged(len(gaps), np.concatenate(of_each))
         rows = np.flatnonzero(sampled | to_numpy(pc.is_in(gaps["trace_id"], wanted)))
-        yield Parcel(Topic.DRIVER, "gaps", _piece(gaps, rows).append_column("sampled", [sampled[rows]]))
+        yield ShuffleMessage(
+            Topic.DRIVER, "gaps", _piece(gaps, rows).append_column("sampled", [sampled[rows]])
+        )
 
 
-def pick_traces(trace_ids: Collection[str], chunks: Iterator[pa.Table]) -> Iterator[Parcel]:
+def pick_traces(trace_ids: Collection[str], chunks: Iterator[pa.Table]) -> Iterator[ShuffleMessage]:
     """In either spelling of a 64-bit id."""
     wanted = pa.array([trace_id.lstrip("0") for trace_id in trace_ids], pa.string())
     for spans in chunks:
         rows = np.flatnonzero(to_numpy(pc.is_in(pc.utf8_ltrim(spans["trace_id"], "0"), wanted)))
         if len(rows):
-            yield Parcel(Topic.DRIVER, "spans", _piece(spans, rows))
+            yield ShuffleMessage(Topic.DRIVER, "spans", _piece(spans, rows))

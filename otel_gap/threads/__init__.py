@@ -1,1 +1,1 @@
-"""Dumps or live stacks -> wait-for graph -> diagnosis. The agent uses it, so it loads no data library."""
+"""Diagnoses stalls in dumps or live stacks. The agent uses it, so it loads no data library."""

@@ -5,7 +5,7 @@ import re
 from otel_gap.conventions import Detail
 from otel_gap.threads.connections import ConnectionHolders
 from otel_gap.threads.graph import BlockedGroup
-from otel_gap.threads.model import Pool, Thread
+from otel_gap.threads.model import Thread, ThreadPool
 from otel_gap.waits.advice import advice_for
 from otel_gap.waits.clients import peer_called, peer_of_pool
 from otel_gap.waits.model import CARRIED, On
@@ -18,7 +18,7 @@ _IN_C = "Find what the C call at this line waits for, such as a socket or a lock
 _NOT_WAITING = "Look for a loop that does not end, or a call without a timeout."
 
 
-def advise(group: BlockedGroup, starved: Pool | None, holders: ConnectionHolders | None) -> str:
+def advise(group: BlockedGroup, starved: ThreadPool | None, holders: ConnectionHolders | None) -> str:
     root = group.root
     on = root.wait.on if root.wait else None
     if on in (On.SEMAPHORE, On.LATCH) and any(_BULK_PROCESSOR.search(each.function) for each in root.stack):

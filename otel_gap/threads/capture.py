@@ -12,7 +12,7 @@ from otel_gap.threads.model import Snapshot
 from otel_gap.threads.readers.files import read_text
 
 _DUMPS = 3
-_PATIENCE = 60  # seconds for one dump
+_TIMEOUT_SECONDS = 60  # for one dump
 
 
 def capture(pid: int, interval: float) -> list[Snapshot]:
@@ -71,9 +71,11 @@ def _tool(name: str, remedy: str) -> str:
 def _run(command: list[str]) -> str:
     name = Path(command[0]).name
     try:
-        result = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_PATIENCE)
+        result = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=_TIMEOUT_SECONDS
+        )
     except subprocess.TimeoutExpired:
-        raise InputError(f"{name} gave no dump within {_PATIENCE} s") from None
+        raise InputError(f"{name} gave no dump within {_TIMEOUT_SECONDS} s") from None
     except OSError as error:
         raise InputError(f"cannot run {name}: {error.strerror}") from None
     if result.returncode:

@@ -8,6 +8,8 @@ from otel_gap.waits.clients import DATABASE, Peer, peer_called, peer_of_pool, tr
 
 
 class ConnectionHolders(NamedTuple):
+    """The threads that seem to have the connections of one pool."""
+
     using: list[Thread]  # they have one, or are opening one, and wait for no other
     asking_again: list[Thread]  # they have one, and wait for a second
 

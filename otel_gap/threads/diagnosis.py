@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from otel_gap.threads.advice import advise
 from otel_gap.threads.connections import ConnectionHolders, awaits_connection, connection_holders
 from otel_gap.threads.graph import BlockedGroup, by_name, owner_of
-from otel_gap.threads.model import Pool, Snapshot, Thread
-from otel_gap.threads.result import Kind, Link, Proof, Stall
+from otel_gap.threads.model import Snapshot, Thread, ThreadPool
+from otel_gap.threads.result import ChainLink, Proof, Stall, StallKind
 from otel_gap.waits.clients import peer_called, peer_of_pool
 from otel_gap.waits.model import On
 from otel_gap.waits.own_frame import own_frame
@@ -16,7 +16,7 @@ from otel_gap.waits.own_frame import own_frame
 _NEEDS_OTHER_WORK = (On.SEMAPHORE, On.FUTURE, On.LATCH, On.CONDITION, On.QUEUE)
 _MAX_LINKS = 16  # of the waiters, and again of a cycle
 _MAX_PLACES = 4
-_SEVERITY = (Kind.DEADLOCK, Kind.POOL_STARVATION, Kind.BLOCKED)
+_SEVERITY = (StallKind.DEADLOCK, StallKind.POOL_STARVATION, StallKind.BLOCKED)
 
 
 def describe(group: BlockedGroup, snapshot: Snapshot, *, lasted: bool) -> Stall:
@@ -27,12 +27,12 @@ def describe(group: BlockedGroup, snapshot: Snapshot, *, lasted: bool) -> Stall:
         chain += _holder_links(len(group.core), holders, snapshot)
     pool = starved_pool(group, snapshot)
     if pool:
-        kind = Kind.POOL_STARVATION
+        kind = StallKind.POOL_STARVATION
         chain.append(_pool_link(pool, group, snapshot))
     elif group.cycle:
-        kind = Kind.DEADLOCK
+        kind = StallKind.DEADLOCK
     else:
-        kind = Kind.BLOCKED
+        kind = StallKind.BLOCKED
         if pool := _captive_pool(group, snapshot):
             chain.append(_pool_link(pool, group, snapshot))
     if group.cycle:
@@ -55,11 +55,11 @@ def describe(group: BlockedGroup, snapshot: Snapshot, *, lasted: bool) -> Stall:
 
 def severity(stall: Stall) -> tuple[bool, int, int, str]:
     """Sorts the worst first: what is certain, then what holds up the most threads."""
-    doubtful = stall.kind is Kind.BLOCKED and not stall.confirmed
+    doubtful = stall.kind is StallKind.BLOCKED and not stall.confirmed
     return doubtful, -stall.blocked - stall.peers, _SEVERITY.index(stall.kind), stall.root
 
 
-def starved_pool(group: BlockedGroup, snapshot: Snapshot) -> Pool | None:
+def starved_pool(group: BlockedGroup, snapshot: Snapshot) -> ThreadPool | None:
     root = group.root
     if group.cycle or not root.pool or not root.wait or root.wait.on not in _NEEDS_OTHER_WORK:
         return None
@@ -69,7 +69,7 @@ def starved_pool(group: BlockedGroup, snapshot: Snapshot) -> Pool | None:
     return pool if not pool.free and pool.queued != 0 else None
 
 
-def _captive_pool(group: BlockedGroup, snapshot: Snapshot) -> Pool | None:
+def _captive_pool(group: BlockedGroup, snapshot: Snapshot) -> ThreadPool | None:
     """The same cycle, entered elsewhere: the pool that may owe the root something is itself behind it."""
     if group.cycle or not group.root.wait or group.root.wait.on not in (On.SEMAPHORE, On.LATCH):
         return None
@@ -80,14 +80,16 @@ def _captive_pool(group: BlockedGroup, snapshot: Snapshot) -> Pool | None:
         snapshot.pools[key] for key, count in behind.items() if count == len(snapshot.pools[key].workers)
     ]
 
-    def has_work(pool: Pool) -> bool:  # a dump shows no queue, but a scheduler is there to run other jobs
+    def has_work(
+        pool: ThreadPool,
+    ) -> bool:  # a dump shows no queue, but a scheduler is there to run other jobs
         stack = snapshot.threads[pool.workers[0]].stack
         return bool(pool.queued) or any("ScheduledThreadPoolExecutor" in frame.function for frame in stack)
 
     return min(filter(has_work, pools), key=lambda pool: (len(pool.workers), pool.name), default=None)
 
 
-def _waiter_links(group: BlockedGroup, snapshot: Snapshot) -> list[Link]:
+def _waiter_links(group: BlockedGroup, snapshot: Snapshot) -> list[ChainLink]:
     place: dict[str, object] = {thread.id: thread.id if group.cycle else "root" for thread in group.core}
     depth = dict.fromkeys(place, 0)
     numbers: dict[object, int] = {}
@@ -109,14 +111,14 @@ def _waiter_links(group: BlockedGroup, snapshot: Snapshot) -> list[Link]:
     return [*_summary(rest, "behind these"), *(link_of(threads, snapshot) for threads in shown)]
 
 
-def _core_links(group: BlockedGroup, snapshot: Snapshot) -> list[Link]:
+def _core_links(group: BlockedGroup, snapshot: Snapshot) -> list[ChainLink]:
     if not group.cycle:
         return _links_by_place(group.core, snapshot, "like them")
     shown = [link_of([thread], snapshot) for thread in group.cycle[:_MAX_LINKS]]
     return [*shown, *_summary(group.cycle[_MAX_LINKS:], "in the cycle")]
 
 
-def _links_by_place(threads: list[Thread], snapshot: Snapshot, others: str) -> list[Link]:
+def _links_by_place(threads: list[Thread], snapshot: Snapshot, others: str) -> list[ChainLink]:
     """A link for each of the commonest lines that these threads are at. The first thread's comes last."""
     places = defaultdict(list)
     for thread in threads:
@@ -130,7 +132,7 @@ def _links_by_place(threads: list[Thread], snapshot: Snapshot, others: str) -> l
     ]
 
 
-def _holder_links(waiting: int, holders: ConnectionHolders, snapshot: Snapshot) -> list[Link]:
+def _holder_links(waiting: int, holders: ConnectionHolders, snapshot: Snapshot) -> list[ChainLink]:
     using, asking = sorted(holders.using, key=by_name), holders.asking_again
     text = f"{waiting:,} {'waits' if waiting == 1 else 'wait'} for a connection, and "
     again = f"{len(asking):,} of them {'has' if len(asking) == 1 else 'have'} one already"
@@ -148,7 +150,7 @@ def _holder_links(waiting: int, holders: ConnectionHolders, snapshot: Snapshot) 
     else:
         text += "no thread is using one: they have leaked, or their holders do something else"
     holder = min(using or asking, key=by_name, default=None)
-    pool = Link(
+    pool = ChainLink(
         thread="the connection pool",
         count=0,
         waits_for="a connection to be given back",
@@ -160,7 +162,7 @@ def _holder_links(waiting: int, holders: ConnectionHolders, snapshot: Snapshot) 
     return [pool, *(_links_by_place(using, snapshot, "that have one") if using else ())]
 
 
-def link_of(threads: Sequence[Thread], snapshot: Snapshot, first: Thread | None = None) -> Link:
+def link_of(threads: Sequence[Thread], snapshot: Snapshot, first: Thread | None = None) -> ChainLink:
     """One sentence for threads that wait alike, named after `first`."""
     first = first or min(threads, key=by_name)
     wait, owner = first.wait, owner_of(first, snapshot)
@@ -184,7 +186,7 @@ def link_of(threads: Sequence[Thread], snapshot: Snapshot, first: Thread | None 
             is_explained = wait.queued_on or awaits_connection(first) or peer_called(first.stack)
             text += "" if is_explained else ", which has no known owner"
     at = own_frame(first.stack, snapshot.package)
-    return Link(
+    return ChainLink(
         thread=first.name,
         count=len(threads),
         waits_for=_awaited(first) if wait else None,
@@ -206,10 +208,10 @@ def _awaited(thread: Thread) -> str:
     return f"{wait.what}, in a call to {peer.name}" if wait.on is On.IO else f"a reply from {peer.name}"
 
 
-def _summary(threads: Sequence[Thread], where: str) -> list[Link]:
+def _summary(threads: Sequence[Thread], where: str) -> list[ChainLink]:
     if not threads:
         return []
-    link = Link(
+    link = ChainLink(
         thread=min(threads, key=by_name).name,
         count=len(threads),
         waits_for=None,
@@ -221,7 +223,7 @@ def _summary(threads: Sequence[Thread], where: str) -> list[Link]:
     return [link]
 
 
-def _pool_link(pool: Pool, group: BlockedGroup, snapshot: Snapshot) -> Link:
+def _pool_link(pool: ThreadPool, group: BlockedGroup, snapshot: Snapshot) -> ChainLink:
     size = len(pool.workers)
     holder = (group.root if group.root.id in pool.workers else snapshot.threads[pool.workers[0]]).name
     workers = f"its only worker is {holder}" if size == 1 else f"none of its {size:,} workers is free"
@@ -233,7 +235,7 @@ def _pool_link(pool: Pool, group: BlockedGroup, snapshot: Snapshot) -> Link:
     else:
         jobs = "1 job is" if pool.queued == 1 else f"{pool.queued:,} jobs are"
         text = f"{jobs} queued on {pool.name} and cannot start: {workers}"
-    return Link(
+    return ChainLink(
         thread=f"the queue of {pool.name}",
         count=0,
         waits_for="a free worker",

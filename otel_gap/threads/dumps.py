@@ -16,7 +16,7 @@ from otel_gap.threads.model import Snapshot, Thread
 from otel_gap.threads.ownerless import CROWD, OwnerlessJudge, Verdict, gather
 from otel_gap.threads.progress import has_clock, stood_still
 from otel_gap.threads.readers.files import read_file
-from otel_gap.threads.result import Diagnosis, Group, Link, Stall
+from otel_gap.threads.result import ChainLink, Diagnosis, StackGroup, Stall
 from otel_gap.waits.model import FILE, On
 from otel_gap.waits.own_frame import application_frame
 
@@ -34,7 +34,7 @@ def diagnose(snapshots: Sequence[Snapshot]) -> Diagnosis:
     processes = _by_process(snapshots, warnings)
     stalls: list[Stall] = []
     busy: list[str] = []
-    undecided: list[Link] = []
+    undecided: list[ChainLink] = []
     for *earlier, last in processes:
         for group, verdict in _verdicts(last, earlier):
             if verdict is Verdict.MOVING:
@@ -183,14 +183,14 @@ def _stood_still(group: BlockedGroup, earlier: Snapshot) -> bool:
     return any(map(unmoved, group.core)) and (not group.behind or any(map(unmoved, group.behind)))
 
 
-def _groups(threads: Iterable[Thread]) -> tuple[Group, ...]:
+def _groups(threads: Iterable[Thread]) -> tuple[StackGroup, ...]:
     alike = defaultdict(list)
     for thread in threads:
         if thread.stack:
             alike[thread.stack, _state(thread)].append(thread.name)
     largest = nsmallest(_MAX_GROUPS, alike.items(), key=lambda group: (-len(group[1]), min(group[1])))
     return tuple(
-        Group(
+        StackGroup(
             count=len(names),
             names=tuple(sorted(names)[:_NAMES_SHOWN]),
             state=state,

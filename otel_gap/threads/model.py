@@ -26,7 +26,7 @@ class Thread:
 
 
 @dataclass(frozen=True, slots=True)
-class Pool:
+class ThreadPool:
     """A thread pool."""
 
     name: str
@@ -40,7 +40,7 @@ class Snapshot:
     """One dump, or one look at the live process."""
 
     threads: dict[str, Thread]
-    pools: dict[str, Pool] = field(default_factory=dict)
+    pools: dict[str, ThreadPool] = field(default_factory=dict)
     process: str | None = None  # equal in dumps of one process, where the format tells
     taken: str | None = None  # a time that sorts as text
     warnings: list[str] = field(default_factory=list)

@@ -25,7 +25,7 @@ from otel_gap.waits.model import CARRIED, QUEUE_ROOM, SOCKET, On
 from otel_gap.waits.own_frame import application_frame, own_frame
 
 CROWD = 3  # fewer threads than this at one wait are a moment's bad luck
-_MOST_OF_THEM = 0.75
+_MAJORITY = 0.75
 _NEARLY_ALL = 0.9  # without CPU clocks, a busy thread can be at the same line twice
 _SLOW_CALL_SECONDS = 10
 
@@ -125,11 +125,11 @@ class OwnerlessJudge:
         """Whether these threads of the dump before are still where they were."""
         now = self._last.threads
         stayed = [each for each in threads if each.id in now and stayed_parked(each, now[each.id])]
-        return len(stayed) >= len(threads) * (_MOST_OF_THEM if has_clock(threads[0]) else _NEARLY_ALL)
+        return len(stayed) >= len(threads) * (_MAJORITY if has_clock(threads[0]) else _NEARLY_ALL)
 
     def _fills_pool(self, group: BlockedGroup) -> bool:
         pool, count = Counter(map(_pool_of, group.core)).most_common(1)[0]
-        return pool not in self._has_idle and count >= _MOST_OF_THEM * self._pool_sizes[pool]
+        return pool not in self._has_idle and count >= _MAJORITY * self._pool_sizes[pool]
 
 
 def _key(thread: Thread) -> object:

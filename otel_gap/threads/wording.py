@@ -1,6 +1,6 @@
 """A stall in words, for the terminal and for the agent's log."""
 
-from otel_gap.threads.result import Diagnosis, Kind, Stall
+from otel_gap.threads.result import Diagnosis, Stall, StallKind
 
 
 def headline(stall: Stall) -> str:
@@ -14,7 +14,7 @@ def headline(stall: Stall) -> str:
         facts = (
             f"{stall.root} and {stall.peers:,} like it are stuck" if stall.peers else f"{stall.root} is stuck"
         )
-    unconfirmed = stall.kind is Kind.BLOCKED and not stall.confirmed
+    unconfirmed = stall.kind is StallKind.BLOCKED and not stall.confirmed
     return f"{stall.kind}: {facts} ({'unconfirmed' if unconfirmed else stall.basis})"
 
 

@@ -69,8 +69,8 @@ LIBRARY_WAITS = (
 )
 # Any other pool, by the names that they all use.
 _TAKES_CONNECTION = re.compile(
-    r"(Connection\w*(Pool|Manager|Strategy)|DataSource)\w*"
-    r"\.(getConnection|doGetConnection|borrow|checkout)\w*$"
+    r"(Pool|ConnectionManager|ConnectionStrategy|DataSource)\w*\.(getConnection|doGetConnection)\w*$"
+    r"|ConnectionPool\w*\.(borrow|checkout|acquire)\w*$"
 )
 _WORKER = re.compile(
     r"ThreadPoolExecutor(\.runWorker|\$Worker\.run)|ForkJoinWorkerThread\.run|ForkJoinPool\.runWorker"

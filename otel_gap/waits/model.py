@@ -8,6 +8,8 @@ from otel_gap.conventions import Cause, Detail, Phase
 
 
 class Frame(NamedTuple):
+    """One call on a Python or Java stack."""
+
     function: str
     file: str
     line: int | None
@@ -57,6 +59,8 @@ _CAUSES = {
 
 @dataclass(frozen=True, slots=True)
 class Wait:
+    """What a thread or task waits for, and who can end that."""
+
     on: On
     what: str  # completes "waits for ..."
     owner: str | None = None  # the id of the thread that can end the wait
@@ -74,6 +78,8 @@ class Wait:
 
 
 class WaitingCall(NamedTuple):
+    """A wait, and where on the stack it is."""
+
     wait: Wait
     depth: int  # of the frame of the call that waits: `Semaphore.acquire`, not the `Condition.wait` in it
 

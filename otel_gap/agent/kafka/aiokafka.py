@@ -14,7 +14,7 @@ from otel_gap.agent.guard import guarded, tolerating
 from otel_gap.agent.kafka.aiokafka_future import DeliveryFuture
 from otel_gap.agent.kafka.aiokafka_internals import AiokafkaInternals, sending
 from otel_gap.agent.kafka.internals import after_noting
-from otel_gap.agent.kafka.progress import Record, new_record, slowest
+from otel_gap.agent.kafka.progress import SentRecord, new_record, slowest
 from otel_gap.agent.kafka.recorder import TO_THE_COORDINATOR, Recorder
 from otel_gap.agent.patches import Method, Patches, when_imported
 from otel_gap.agent.runtime import Runtime
@@ -25,10 +25,12 @@ _send_span: ContextVar[SpanContext | None] = ContextVar("otel_gap.aiokafka.send_
 
 
 def install(aiokafka: ModuleType, runtime: Runtime) -> Callable[[], None]:
-    return _Hooks(aiokafka, Recorder(runtime, "aiokafka")).remove
+    return _AiokafkaHooks(aiokafka, Recorder(runtime, "aiokafka")).remove
 
 
-class _Hooks:
+class _AiokafkaHooks:
+    """The wrappers on aiokafka's producer, which `Patches` can undo."""
+
     def __init__(self, aiokafka: ModuleType, recorder: Recorder) -> None:
         self._recorder = recorder
         self._kafka_error: type[Exception] = aiokafka.errors.KafkaError
@@ -79,7 +81,7 @@ class _Hooks:
         return wrapper
 
     @guarded
-    def _follow(self, future: asyncio.Future[Any], record: Record) -> DeliveryFuture:
+    def _follow(self, future: asyncio.Future[Any], record: SentRecord) -> DeliveryFuture:
         record.queued = monotonic_ns()
         return DeliveryFuture(future, record, self._recorder)
 
@@ -100,7 +102,7 @@ class _Hooks:
         return wrapper
 
     def _call_ended(
-        self, name: str, started: int, pending: list[Record | None] | None, error: BaseException | None
+        self, name: str, started: int, pending: list[SentRecord | None] | None, error: BaseException | None
     ) -> None:
         record = slowest(filter(None, pending or ()))
         self._recorder.called(name, started, record, error, had_records=pending is None or bool(pending))

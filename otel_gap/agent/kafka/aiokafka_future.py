@@ -13,7 +13,7 @@ from time import monotonic_ns
 from typing import Any
 
 from otel_gap.agent.guard import guarded
-from otel_gap.agent.kafka.progress import NOTES, Record, slowest
+from otel_gap.agent.kafka.progress import NOTES, SentRecord, slowest
 from otel_gap.agent.kafka.recorder import Recorder, calling_line
 
 # These functions of asyncio wait without `await`: each adds one callback to all the futures that it is given.
@@ -26,12 +26,12 @@ _CALLBACKS = {
 
 
 class DeliveryFuture(asyncio.Future[Any]):
-    """Mirrors the client's own future, which is written in C and takes no hook.
+    """A future that mirrors the client's own, which is written in C and takes no hook.
 
     Cancelling it leaves that one alone. The client sends the record either way, so the outcome still shows.
     """
 
-    def __init__(self, original: asyncio.Future[Any], record: Record, recorder: Recorder) -> None:
+    def __init__(self, original: asyncio.Future[Any], record: SentRecord, recorder: Recorder) -> None:
         super().__init__(loop=original.get_loop())
         self._record = record
         self._recorder = recorder
@@ -100,12 +100,12 @@ class _JointWait:
         self._context = copy_context()
         self._line = calling_line()
         self._started = monotonic_ns()
-        self._records: list[Record] = []
+        self._records: list[SentRecord] = []
         self._left = 0
-        self._failed: Record | None = None
+        self._failed: SentRecord | None = None
         self._error: BaseException | None = None
 
-    def add(self, record: Record) -> None:
+    def add(self, record: SentRecord) -> None:
         record.waiters += 1
         self._records.append(record)
         self._left += 1

@@ -9,17 +9,17 @@ from time import monotonic_ns
 from types import ModuleType
 from typing import Any
 
-from otel_gap.agent.kafka.internals import Internals, after_noting, leader_in, tolerant
-from otel_gap.agent.kafka.progress import NOTES, BatchProgress, ProducerNotes, Record
+from otel_gap.agent.kafka.internals import ClientInternals, after_noting, leader_in, tolerant
+from otel_gap.agent.kafka.progress import NOTES, BatchProgress, ProducerNotes, SentRecord
 from otel_gap.agent.patches import Method
 from otel_gap.conventions import Phase
 
 # The producer and the record of the `send` call that is under way.
-sending: ContextVar[tuple[Any, Record] | None] = ContextVar("otel_gap.aiokafka.sending", default=None)
+sending: ContextVar[tuple[Any, SentRecord] | None] = ContextVar("otel_gap.aiokafka.sending", default=None)
 
 
-class AiokafkaInternals(Internals):
-    """A batch's note is its first record, whose progress the others share."""
+class AiokafkaInternals(ClientInternals):
+    """The hooks on aiokafka's private parts. A batch's note is its first record, whose progress all share."""
 
     @tolerant
     def install(self, aiokafka: ModuleType) -> None:
@@ -34,7 +34,7 @@ class AiokafkaInternals(Internals):
         wrap(request, "_can_retry", partial(_before_noting, self._note_failure))
 
     @tolerant
-    def pending_records(self, producer: Any) -> list[Record | None]:
+    def pending_records(self, producer: Any) -> list[SentRecord | None]:
         """One for each batch; None for a batch from before the agent started."""
         accumulator = producer._message_accumulator
         queued = [batch for batches in accumulator._batches.values() for batch in batches]

@@ -18,8 +18,8 @@ from opentelemetry import trace
 from otel_gap import conventions as names
 from otel_gap.agent.extension_types import ExtensionSubclass, substitute
 from otel_gap.agent.guard import guarded, tolerating
-from otel_gap.agent.kafka.confluent_reports import Call, Reports, coded, serving
-from otel_gap.agent.kafka.progress import NOTES, BatchProgress, Phases, Record, new_record
+from otel_gap.agent.kafka.confluent_reports import DeliveryReports, ProducerCall, coded, serving
+from otel_gap.agent.kafka.progress import NOTES, BatchProgress, Phases, SentRecord, new_record
 from otel_gap.agent.kafka.recorder import TO_THE_COORDINATOR, Recorder
 from otel_gap.agent.patches import Method
 from otel_gap.agent.runtime import Runtime
@@ -81,13 +81,13 @@ class Producer(ExtensionSubclass, cimpl.Producer):
 
 @guarded
 def _start_notes(producer: Producer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    reports = Reports({**(args[0] if args and args[0] else {}), **kwargs})
+    reports = DeliveryReports({**(args[0] if args and args[0] else {}), **kwargs})
     with tolerating(AttributeError):  # a subclass with slots
         setattr(producer, NOTES, reports)
 
 
 @guarded
-def _follow(recorder: Recorder, reports: Reports, record: Record) -> None:
+def _follow(recorder: Recorder, reports: DeliveryReports, record: SentRecord) -> None:
     record.queued = record.started
     record.progress = BatchProgress(reports.producer, record.topic, None)
     span = trace.get_current_span(record.caller)
@@ -97,7 +97,7 @@ def _follow(recorder: Recorder, reports: Reports, record: Record) -> None:
 
 
 @guarded
-def _refused(recorder: Recorder, reports: Reports, record: Record, error: Exception) -> None:
+def _refused(recorder: Recorder, reports: DeliveryReports, record: SentRecord, error: Exception) -> None:
     reports.catch_up(None)  # or refusals would pile up in a program that does not poll
     record.waiters += 1  # the caller hears of it, so it needs no `deliver` span
     recorder.settled(record, _described(error))
@@ -114,7 +114,7 @@ def _timed(name: str, method: Method) -> Method:
             return method(producer, *args, **kwargs)
         reports = getattr(producer, NOTES, None)
         had_records = reports is not None and cimpl.Producer.__len__(producer) > 0
-        call = Call(reports, had_records=had_records, drains=name != "poll")
+        call = ProducerCall(reports, had_records=had_records, drains=name != "poll")
         token = serving.set(call)
         result = error = None
         try:
@@ -137,7 +137,12 @@ def _timed(name: str, method: Method) -> Method:
 
 @guarded
 def _call_ended(
-    recorder: Recorder, name: str, call: Call, timeout: object, result: object, error: BaseException | None
+    recorder: Recorder,
+    name: str,
+    call: ProducerCall,
+    timeout: object,
+    result: object,
+    error: BaseException | None,
 ) -> None:
     reports, elapsed = call.reports, call.ended - call.started
     waits_for_records = call.had_records and timeout != 0

@@ -19,7 +19,7 @@ from typing import Any
 from opentelemetry.trace import get_current_span
 
 from otel_gap.agent.guard import guarded, tolerating
-from otel_gap.agent.kafka.progress import ProducerNotes, Record
+from otel_gap.agent.kafka.progress import ProducerNotes, SentRecord
 from otel_gap.agent.kafka.recorder import CodedError, Recorder
 
 # A call that goes this long without a report has served all those that were lying in wait for it.
@@ -33,23 +33,23 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_catching_up.clear)
 
 
-class Reports:
-    """Our notes on one producer. Like a batch's progress, they take no lock."""
+class DeliveryReports:
+    """What is known of one producer's delivery reports. Like a batch's progress, it takes no lock."""
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         acks = str(config.get("acks", config.get("request.required.acks")))
         linger = config.get("linger.ms", config.get("queue.buffering.max.ms"))
         self.producer = ProducerNotes(int(acks) if acks.isdigit() else -1, _number(linger, default=5))
         self.default_callback: Callback | None = config.get("on_delivery")
-        self.newest: Record | None = None
+        self.newest: SentRecord | None = None
         self.is_full = False  # it refused a record, and nothing has left its queue since
         self.calls = 0  # under way, and so serving reports as they come
         self.attended_until = 0
-        self._awaited: dict[weakref.ref[Any], tuple[Recorder, Record, dict[Any, Any]]] = {}
+        self._awaited: dict[weakref.ref[Any], tuple[Recorder, SentRecord, dict[Any, Any]]] = {}
         self._arrived: deque[weakref.ref[Any]] = deque()
         self._arrive = self._arrived.append
 
-    def callback_for(self, recorder: Recorder, record: Record, own: Callback | None) -> Callback:
+    def callback_for(self, recorder: Recorder, record: SentRecord, own: Callback | None) -> Callback:
         """What the client is given in place of the application's own callback.
 
         Where there is none, ours runs no Python, or a signal's handler could run inside it, where a
@@ -63,7 +63,7 @@ class Reports:
         return keep
 
     @guarded
-    def catch_up(self, call: "Call | None") -> None:
+    def catch_up(self, call: "ProducerCall | None") -> None:
         if not self._arrived or (thread := get_ident()) in _catching_up:
             return
         try:
@@ -80,7 +80,7 @@ class Reports:
             _catching_up.discard(thread)
 
     def _serve(
-        self, recorder: Recorder, record: Record, callback: Callback, error: Any, message: Any
+        self, recorder: Recorder, record: SentRecord, callback: Callback, error: Any, message: Any
     ) -> None:
         call, served = serving.get(), monotonic_ns()
         if self._arrived:
@@ -97,7 +97,13 @@ class Reports:
 
     @guarded
     def _note(
-        self, recorder: Recorder, record: Record, call: "Call | None", error: Any, message: Any, served: int
+        self,
+        recorder: Recorder,
+        record: SentRecord,
+        call: "ProducerCall | None",
+        error: Any,
+        message: Any,
+        served: int,
     ) -> None:
         self.is_full = False
         if (progress := record.progress) is not None:
@@ -110,23 +116,23 @@ class Reports:
         recorder.settled(record, None if error is None else coded(error))
 
 
-class Call:
+class ProducerCall:
     """One call that may serve reports."""
 
-    def __init__(self, reports: Reports | None, *, had_records: bool, drains: bool) -> None:
+    def __init__(self, reports: DeliveryReports | None, *, had_records: bool, drains: bool) -> None:
         self._drains = drains
         self.reports = reports
         self.had_records = had_records
         self.was_full = reports is not None and reports.is_full
         self.started = self.ended = self.busy_until = self._known_until = monotonic_ns()
-        self.served: Record | None = None  # the last one
+        self.served: SentRecord | None = None  # the last one
         self.in_callbacks = self._callbacks_when_idle = 0
         if reports is not None:
             if not reports.calls:
                 self._known_until = reports.attended_until
             reports.calls += 1
 
-    def date_of(self, record: Record, now: int) -> int:
+    def date_of(self, record: SentRecord, now: int) -> int:
         """When its ack came, given that its report was served at `now`.
 
         A report that was lying in wait does not say for how long. The time since the producer was last
@@ -139,7 +145,7 @@ class Call:
         unattended = self.started - max(self._known_until, record.queued)
         return max(record.queued, now - behind_callbacks - max(unattended, 0))
 
-    def waited_for(self, record: Record, answered: int) -> bool:
+    def waited_for(self, record: SentRecord, answered: int) -> bool:
         """Whether this call's span shows the ack in the record's own trace."""
         if not self._drains or answered < self.started:
             return False
@@ -153,7 +159,7 @@ class Call:
             self.reports.attended_until = self.ended
 
 
-serving: ContextVar[Call | None] = ContextVar("otel_gap.confluent.serving", default=None)
+serving: ContextVar[ProducerCall | None] = ContextVar("otel_gap.confluent.serving", default=None)
 
 
 def coded(error: Any) -> CodedError:

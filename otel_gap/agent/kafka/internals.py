@@ -1,4 +1,4 @@
-"""The rule for reading a client's private parts.
+"""What the hooks on a Kafka client's private parts share: an error in one costs only the phases.
 
 Where they turn out to differ, phases are given up with one warning, and the waits are still timed.
 """
@@ -12,15 +12,19 @@ from otel_gap.agent.patches import Method, Patches
 
 P = ParamSpec("P")
 R = TypeVar("R")
-S = TypeVar("S", bound="Internals")
+S = TypeVar("S", bound="ClientInternals")
 
 
 class _Partition(NamedTuple):
+    """A topic's partition."""
+
     topic: str
     partition: int
 
 
-class Internals:
+class ClientInternals:
+    """The base of the hooks on one client's private parts."""
+
     def __init__(self, recorder: Recorder, patches: Patches) -> None:
         self._recorder = recorder
         self._patches = patches

@@ -12,7 +12,7 @@ from typing import Any
 
 from otel_gap.agent.guard import guarded
 from otel_gap.agent.kafka.kafka_python_internals import KafkaPythonInternals, sending
-from otel_gap.agent.kafka.progress import NOT_YET, Record, new_record
+from otel_gap.agent.kafka.progress import NOT_YET, SentRecord, new_record
 from otel_gap.agent.kafka.recorder import TO_THE_COORDINATOR, Recorder
 from otel_gap.agent.patches import Method, Patches
 
@@ -21,6 +21,8 @@ _in_call = ContextVar("otel_gap.kafka.in_call", default=False)  # `close` calls 
 
 
 class KafkaPythonHooks:
+    """The wrappers on kafka-python's producer and its futures."""
+
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._settled = recorder.settled  # bound once: each object per send is work for the collector
@@ -95,7 +97,7 @@ class KafkaPythonHooks:
         return wrapper
 
     @guarded
-    def _follow(self, future: Any, producer: Any, record: Record) -> None:
+    def _follow(self, future: Any, producer: Any, record: SentRecord) -> None:
         self._recorder.watch(record)
         self._internals.attach(record, future, producer)
         settle = partial(self._settled, record)
@@ -122,7 +124,7 @@ class KafkaPythonHooks:
         return wrapper
 
     @guarded
-    def _awaited_record(self, future: Any) -> Record | None:
+    def _awaited_record(self, future: Any) -> SentRecord | None:
         if future.succeeded():
             return None
         # A record that was sent before the agent started is timed all the same.

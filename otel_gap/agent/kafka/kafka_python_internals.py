@@ -9,31 +9,33 @@ from time import monotonic_ns
 from types import ModuleType
 from typing import Any
 
-from otel_gap.agent.kafka.internals import Internals, after_noting, leader_in, tolerant
-from otel_gap.agent.kafka.progress import NOTES, BatchProgress, ProducerNotes, Record, slowest
+from otel_gap.agent.kafka.internals import ClientInternals, after_noting, leader_in, tolerant
+from otel_gap.agent.kafka.progress import NOTES, BatchProgress, ProducerNotes, SentRecord, slowest
 from otel_gap.agent.patches import Method
 from otel_gap.conventions import Phase
 
 # The producer and the record of the `send` call that is under way.
-sending: ContextVar[tuple[Any, Record] | None] = ContextVar("otel_gap.kafka.sending", default=None)
+sending: ContextVar[tuple[Any, SentRecord] | None] = ContextVar("otel_gap.kafka.sending", default=None)
 
 _THROTTLES_AFTER_ANSWERING = (2, 0)  # an older broker holds back the answer itself
 
 
 @dataclass(slots=True)
-class _Batch:
-    """Kept on the batch's latch, because the futures of 3.x take neither attributes nor weak references."""
+class _BatchNotes:
+    """What is known of a batch. It is kept on the batch's latch, since 3.x's futures take no attributes."""
 
     progress: BatchProgress
     throttle_precedes_answer: bool
-    records: dict[int, Record] = field(default_factory=dict)  # by the id of the record's future
+    records: dict[int, SentRecord] = field(default_factory=dict)  # by the id of the record's future
 
 
-def _batch_of(produce_future: Any) -> _Batch | None:
+def _batch_of(produce_future: Any) -> _BatchNotes | None:
     return getattr(produce_future._latch, NOTES, None)
 
 
-class KafkaPythonInternals(Internals):
+class KafkaPythonInternals(ClientInternals):
+    """The hooks on kafka-python's private parts."""
+
     @tolerant
     def install(self, kafka: ModuleType) -> None:
         wrap, package = self._patches.wrap, kafka.producer
@@ -50,18 +52,18 @@ class KafkaPythonInternals(Internals):
     # On the calling thread.
 
     @tolerant
-    def attach(self, record: Record, future: Any, producer: Any) -> None:
+    def attach(self, record: SentRecord, future: Any, producer: Any) -> None:
         produce_future = future._produce_future
         batch = _batch_of(produce_future)
         if batch is None:
             progress = BatchProgress(_notes_on(producer), record.topic, produce_future.topic_partition[1])
-            batch = _Batch(progress, producer.config["api_version"] < _THROTTLES_AFTER_ANSWERING)
+            batch = _BatchNotes(progress, producer.config["api_version"] < _THROTTLES_AFTER_ANSWERING)
             setattr(produce_future._latch, NOTES, batch)
         batch.records[id(future)] = record
         record.progress = batch.progress
 
     @tolerant
-    def record_of(self, future: Any) -> Record | None:
+    def record_of(self, future: Any) -> SentRecord | None:
         batch = _batch_of(future._produce_future)
         return batch.records.get(id(future)) if batch else None
 
@@ -78,7 +80,7 @@ class KafkaPythonInternals(Internals):
         return [batch for batch in batches if not batch.produce_future._latch.is_set()]
 
     @tolerant
-    def last_record(self, batches: list[Any]) -> Record | None:
+    def last_record(self, batches: list[Any]) -> SentRecord | None:
         noted = [_batch_of(batch.produce_future) for batch in batches]
         return slowest(record for batch in noted if batch for record in list(batch.records.values())[:1])
 

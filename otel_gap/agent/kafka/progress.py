@@ -40,7 +40,7 @@ class ProducerNotes:
 
 @dataclass(slots=True)
 class BatchProgress:
-    """The way of one batch, which its records share. Failed attempts and back-offs are all `retry`."""
+    """When a batch entered each phase, which its records share. Failed attempts are all `retry`."""
 
     producer: ProducerNotes
     topic: str
@@ -106,7 +106,7 @@ class BatchProgress:
 
 
 @dataclass(slots=True)
-class Record:
+class SentRecord:
     """One call of `send`."""
 
     topic: str
@@ -119,11 +119,11 @@ class Record:
     waiters: int = 0
 
 
-def new_record(topic: object) -> Record:
-    return Record(topic if isinstance(topic, str) else "unknown", monotonic_ns(), get_current())
+def new_record(topic: object) -> SentRecord:
+    return SentRecord(topic if isinstance(topic, str) else "unknown", monotonic_ns(), get_current())
 
 
-def slowest(records: Iterable[Record]) -> Record | None:
+def slowest(records: Iterable[SentRecord]) -> SentRecord | None:
     """The one that was answered last or, if some still wait, the oldest of those."""
     return max(
         records,

@@ -12,7 +12,7 @@ from opentelemetry.trace import Link, NonRecordingSpan, Span, SpanContext, Statu
 
 from otel_gap import conventions as names
 from otel_gap.agent.guard import guarded, logger, raise_if_interrupt, warn_once
-from otel_gap.agent.kafka.progress import NOT_YET, BatchProgress, Phases, Record
+from otel_gap.agent.kafka.progress import NOT_YET, BatchProgress, Phases, SentRecord
 from otel_gap.agent.observe.stacks import line_attributes, main_package, own_stack
 from otel_gap.agent.runtime import Runtime
 from otel_gap.conventions import Basis, Cause, Phase
@@ -43,7 +43,7 @@ class CodedError(Exception):
 
 
 class Recorder:
-    """Every span is made once its time is over, and back-dated, so none is left open or made current."""
+    """Makes the Kafka spans and metrics. A span is made once it is over, so none is left open or current."""
 
     def __init__(self, runtime: Runtime, client: str, *, shows_phases: bool = True) -> None:
         self.is_open = True
@@ -74,7 +74,7 @@ class Recorder:
             send.set_attribute(names.KAFKA_WATCHED, True)
         return send.get_span_context()
 
-    def watch(self, record: Record) -> None:
+    def watch(self, record: SentRecord) -> None:
         """Called inside `send`, at the moment that the client takes the record."""
         record.queued = monotonic_ns()
         if (span := _send_span(record)) is not None:
@@ -82,7 +82,7 @@ class Recorder:
 
     @guarded
     def blocked(
-        self, topic: str, record: Record | None, phase: Phase, started: int, error: BaseException | None
+        self, topic: str, record: SentRecord | None, phase: Phase, started: int, error: BaseException | None
     ) -> None:
         """A call stood still in one phase. `record` is given if that call is `send`."""
         elapsed = monotonic_ns() - started
@@ -103,7 +103,7 @@ class Recorder:
         self,
         name: str,
         started: int,
-        record: Record | None,
+        record: SentRecord | None,
         error: BaseException | None,
         *,
         had_records: bool,
@@ -124,7 +124,7 @@ class Recorder:
         self,
         subject: str,
         started: int,
-        record: Record | None,
+        record: SentRecord | None,
         error: BaseException | None,
         *,
         afterwards: Phase | None = None,
@@ -162,7 +162,7 @@ class Recorder:
         self._wait_span(subject, ended - started, wall_end, attributes, error, send, parent)
 
     @guarded
-    def settled(self, record: Record, outcome: object) -> None:
+    def settled(self, record: SentRecord, outcome: object) -> None:
         """The record has its ack or, if `outcome` is an exception, has failed for good."""
         if not self.is_open:
             return
@@ -185,7 +185,7 @@ class Recorder:
             self._deliver_span(record, answered, parent, error)
 
     def _deliver_span(
-        self, record: Record, answered: int, parent: Context, error: BaseException | None
+        self, record: SentRecord, answered: int, parent: Context, error: BaseException | None
     ) -> None:
         phases = dict(record.blocked or {})
         elapsed = answered - record.queued + sum(phases.values())
@@ -239,7 +239,7 @@ class Recorder:
                 attributes[names.KAFKA_BROKER] = broker
 
 
-def _send_span(record: Record) -> Span | None:
+def _send_span(record: SentRecord) -> Span | None:
     """Inside `send`: the span that the stock instrumentation has made current since the call began."""
     current = get_current()
     return None if current is record.caller else trace.get_current_span(current)

@@ -21,7 +21,7 @@ STOCK_MODULE = "opentelemetry.instrumentation.kafka"
 
 
 class StockInstrumentation:
-    """While the user does not have it on, we do, unless they have disabled it or it is absent or too old.
+    """The stock instrumentation, which we turn on unless the user has, or it is disabled, absent or old.
 
     Their own `instrument()` takes over from ours, with their hooks and provider, and outlives our undo.
     """

@@ -3,7 +3,7 @@
 from otel_gap.agent.observe.consumers.deaths import DeadConsumer
 from otel_gap.agent.stalls.findings import FoundStall
 from otel_gap.agent.stalls.suspects import Sign, StallSuspect
-from otel_gap.threads.result import Kind, Link, Proof, Stall
+from otel_gap.threads.result import ChainLink, Proof, Stall, StallKind
 from otel_gap.waits.own_frame import own_frame
 
 _ADVICE = (
@@ -14,7 +14,7 @@ _ADVICE = (
 
 def dead_consumer_stall(dead: DeadConsumer, package: str) -> FoundStall:
     at = own_frame(dead.stack, package)
-    link = Link(
+    link = ChainLink(
         thread=dead.name,
         count=1,
         waits_for=None,
@@ -24,7 +24,7 @@ def dead_consumer_stall(dead: DeadConsumer, package: str) -> FoundStall:
         text=f"{dead.name} has stopped consuming: {dead.reason}",
     )
     stall = Stall(
-        kind=Kind.BLOCKED,
+        kind=StallKind.BLOCKED,
         root=dead.name,
         blocked=0,
         peers=0,

@@ -1,1 +1,1 @@
-"""Text -> snapshots, one module a format."""
+"""Readers that turn a dump's text into snapshots, one module a format."""

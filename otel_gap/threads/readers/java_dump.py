@@ -19,6 +19,8 @@ class Lock(NamedTuple):
 
 @dataclass(slots=True)
 class JavaThread:
+    """A thread, with the locks that the dump lists for it."""
+
     id: str
     name: str
     state: str = ""  # of `Thread.State`, where the format tells it
@@ -33,6 +35,8 @@ class JavaThread:
 
 @dataclass
 class JavaDump:
+    """One dump's threads, and what its format can show."""
+
     threads: dict[str, JavaThread] = field(default_factory=dict)
     process: str | None = None
     taken: str | None = None

@@ -1,10 +1,10 @@
-"""A dump does not name pools, so a pool is the workers whose names differ only in a trailing number."""
+"""Finds a dump's thread pools: the workers whose names differ only in a trailing number."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from otel_gap.threads.model import Pool, Snapshot, Thread
+from otel_gap.threads.model import Snapshot, Thread, ThreadPool
 
 _TRAILING_NUMBER = re.compile(r"(?<!\d)[-_# ]?\d+(?=[\])]?$)")
 
@@ -23,6 +23,6 @@ def add_pools(snapshot: Snapshot, workers: Iterable[tuple[str, Thread]]) -> None
         # One pool gives no number twice, so an idle namesake of a busy worker is another pool's.
         busy = {thread.name for thread in threads if not thread.idle} - {name}
         own = [thread for thread in threads if not (thread.idle and thread.name in busy)]
-        snapshot.pools[name] = Pool(
+        snapshot.pools[name] = ThreadPool(
             name, tuple(thread.id for thread in own), sum(thread.idle for thread in own)
         )

@@ -1,4 +1,4 @@
-"""A Python dump names no locks. Its source files, where they are at hand, say which lines take which."""
+"""Reads from a Python dump's source files which lines take and hold which locks."""
 
 import ast
 import re

@@ -10,7 +10,7 @@ from opentelemetry.instrumentation.aiokafka import AIOKafkaInstrumentor
 from opentelemetry.trace import StatusCode
 
 from otel_gap import GapInstrumentor
-from otel_gap.agent.kafka.progress import Record
+from otel_gap.agent.kafka.progress import SentRecord
 from otel_gap.demo.broker import NOT_LEADER, EmbeddedBroker
 from tests.agent.clients.drivers import Aiokafka
 from tests.agent.traced import Traced, milliseconds, note
@@ -160,7 +160,7 @@ def test_on_other_internals_the_wait_is_still_timed_with_one_warning(
 def test_nothing_is_kept_of_a_record_once_its_future_is_dropped(topic, client):
     def records():
         gc.collect()
-        return sum(type(item) is Record for item in gc.get_objects())
+        return sum(type(item) is SentRecord for item in gc.get_objects())
 
     async def request():
         await asyncio.gather(*[await client.producer.send(topic, b"x") for _ in range(30)])

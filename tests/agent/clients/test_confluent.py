@@ -12,7 +12,7 @@ from confluent_kafka.serialization import StringSerializer
 from opentelemetry.trace import StatusCode
 
 from otel_gap import GapInstrumentor
-from otel_gap.agent.kafka.progress import Record
+from otel_gap.agent.kafka.progress import SentRecord
 from tests.agent.clients.drivers import Confluent
 from tests.agent.traced import Traced, launcher, milliseconds, note
 
@@ -175,7 +175,7 @@ def test_a_producer_is_freed_when_it_is_dropped(kafka, topic, traced):
 def test_nothing_is_kept_of_records_that_were_served_or_refused(topic, connect, traced):
     def records():
         gc.collect()
-        return sum(type(item) is Record for item in gc.get_objects())
+        return sum(type(item) is SentRecord for item in gc.get_objects())
 
     client = connect(traced, queue_buffering_max_messages=10)
     before = records()

@@ -8,7 +8,7 @@ from kafka.errors import KafkaError, KafkaTimeoutError
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 from opentelemetry.trace import StatusCode
 
-from otel_gap.agent.kafka.progress import Record
+from otel_gap.agent.kafka.progress import SentRecord
 from otel_gap.conventions import BUCKET_EDGES
 from otel_gap.demo.broker import TOPIC_AUTHORIZATION_FAILED
 from tests.agent.traced import Traced, milliseconds, note
@@ -98,7 +98,7 @@ def test_without_acks_a_record_is_still_counted(connect):
 def test_nothing_is_kept_of_a_record_once_its_future_is_dropped(producer, traced):
     def records():
         gc.collect()
-        return sum(type(item) is Record for item in gc.get_objects())
+        return sum(type(item) is SentRecord for item in gc.get_objects())
 
     before = records()
     for _ in range(300):

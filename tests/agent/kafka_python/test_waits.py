@@ -9,7 +9,7 @@ from kafka import KafkaProducer
 from kafka.errors import KafkaError, KafkaTimeoutError, TopicAuthorizationFailedError
 from opentelemetry.trace import SpanKind, StatusCode
 
-from otel_gap.demo.broker import NOT_LEADER, TOPIC_AUTHORIZATION_FAILED, Request
+from otel_gap.demo.broker import NOT_LEADER, TOPIC_AUTHORIZATION_FAILED, ApiKey
 from tests.agent.traced import Traced, milliseconds, note
 
 has_transactions = pytest.mark.skipif(not hasattr(KafkaProducer, "init_transactions"), reason="since 2.2")
@@ -99,7 +99,7 @@ def test_only_the_time_that_the_caller_waited_is_split(broker, connect):
 @delays_metadata
 def test_a_send_that_blocks_for_metadata_says_so(broker, producer, traced):
     broker.create_topic("fresh")
-    broker.delay_next(0.4, Request.METADATA)
+    broker.delay_next(0.4, ApiKey.METADATA)
     producer.send("fresh", b"x")
     wait, send = traced.span("wait fresh"), traced.span("fresh send")
     assert wait.parent.span_id == send.context.span_id
@@ -110,7 +110,7 @@ def test_a_send_that_blocks_for_metadata_says_so(broker, producer, traced):
 @delays_metadata
 def test_a_send_that_gives_up_on_metadata_is_an_error_and_a_failed_delivery(broker, producer, traced):
     producer.config["max_block_ms"] = 200
-    broker.delay_next(1, Request.METADATA)
+    broker.delay_next(1, ApiKey.METADATA)
     with pytest.raises(KafkaTimeoutError):
         producer.send("fresh", b"x").get(30)
     wait = traced.spans("wait fresh")[0]
@@ -242,7 +242,7 @@ def test_transaction_calls_are_waits(broker, connect):
         producer.begin_transaction()
         producer.send("orders", b"x")
         producer.flush(30)
-        broker.delay_next(0.3, Request.END_TRANSACTION)
+        broker.delay_next(0.3, ApiKey.END_TRANSACTION)
         finish()
         wait = traced.span(f"wait {finish.__name__}")
         assert note(wait, "phase") == "in-flight"

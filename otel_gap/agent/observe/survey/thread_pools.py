@@ -14,7 +14,7 @@ from otel_gap.agent.observe.queued_futures import queued_jobs
 from otel_gap.agent.observe.survey.expressions import evaluate
 from otel_gap.agent.observe.survey.live_thread import LiveThread
 from otel_gap.threads.graph import by_name
-from otel_gap.threads.model import Pool, Snapshot
+from otel_gap.threads.model import Snapshot, ThreadPool
 from otel_gap.threads.readers.pools import pool_name
 from otel_gap.waits.model import On, Wait
 from otel_gap.waits.modules import standard_module
@@ -114,7 +114,9 @@ class ThreadPools:
         count, jobs = queued_jobs(members.jobs)
         self._queued |= dict.fromkeys(filter(None, map(_job_in, jobs)), key)
         name = pool_name(workers[0].name)
-        self._snapshot.pools[key] = Pool(name, tuple(worker.id for worker in workers), members.free, count)
+        self._snapshot.pools[key] = ThreadPool(
+            name, tuple(worker.id for worker in workers), members.free, count
+        )
 
 
 def _job_of(future: object) -> _Job | None:
