@@ -25,9 +25,9 @@ def start_thread(name: str, run: Callable[[], None]) -> threading.Thread | None:
 
     Under gevent it is a real thread all the same, which `threading` does not know: the result is None.
     """
-    thread = (
-        None if is_under_gevent() else threading.Thread(target=run, name=THREAD_PREFIX + name, daemon=True)
-    )
+    thread = None
+    if not is_under_gevent():
+        thread = threading.Thread(target=_run_known, args=[run], name=THREAD_PREFIX + name, daemon=True)
     start = thread.start if thread else partial(start_new_thread, run, ())
     if not hasattr(signal, "pthread_sigmask"):
         start()
@@ -39,6 +39,16 @@ def start_thread(name: str, run: Callable[[], None]) -> threading.Thread | None:
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, own)
     return thread
+
+
+def _run_known(run: Callable[[], None]) -> None:
+    """If gevent has patched meanwhile, `threading` looks for the ending thread under a greenlet's id."""
+    try:
+        run()
+    finally:
+        known = vars(threading)["_active"]
+        if is_under_gevent() and (thread := known.pop(get_ident(), None)):
+            known[threading.get_ident()] = thread
 
 
 class Worker:

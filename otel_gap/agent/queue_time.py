@@ -96,7 +96,8 @@ class QueueTime:
                 entered_at = getattr(connection, _NOTES, None)
                 has_waited = entered_at is not None and time_ns() - entered_at >= self._min_gap
                 self._thread.entered_at = entered_at if has_waited else None
-                self._tracker.reads_queue_time |= has_waited
+                if has_waited:
+                    self._tracker.reads_queue_time = True
                 return handle(worker, connection, *args, **kwargs)
 
             return wrapper

@@ -10,6 +10,7 @@ from typing import Any
 from weakref import WeakSet
 
 from otel_gap.agent import compatibility, providers
+from otel_gap.agent.async_views import follow_async_views
 from otel_gap.agent.background import Worker
 from otel_gap.agent.guard import guarded, run_guarded, tolerating, warn_once
 from otel_gap.agent.live.metrics import GapMetrics
@@ -62,6 +63,7 @@ class Session:
         self._tracker = Tracker(min_gap, self._tick, self, self._metrics.waiting)
         self._queue_time = QueueTime(self._tracker, min_gap)
         self._streams = StreamHooks(self._tracker, runtime.tracer_provider)
+        self._leave_async_views = follow_async_views(self._tracker)
         self._is_closed = False
         _sessions.add(self)
         self._renew_observers()
@@ -110,6 +112,7 @@ class Session:
         providers.remove_processor(self._provider, self._tracker)
         self._queue_time.remove()
         self._streams.remove()
+        self._leave_async_views()
         self.flush()
         self._stop_threads()
         self._gc_timer.close()

@@ -4,15 +4,14 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from types import ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from opentelemetry import context, trace
 
-from otel_gap.agent.guard import guarded
+from otel_gap.agent.guard import guarded, tolerating
 from otel_gap.agent.observe.tracker import Tracker
 from otel_gap.agent.patches import Method, Patches, when_imported
 from otel_gap.conventions import STREAM_SCOPE
-
-_NOTES = "_otel_gap"
 
 
 class StreamHooks:
@@ -22,6 +21,8 @@ class StreamHooks:
         self._tracker = tracker
         self._tracer = provider.get_tracer(STREAM_SCOPE)
         self._patches = Patches()
+        # Not on Django's responses themselves, which could then be neither pickled nor copied.
+        self._requests: WeakKeyDictionary[Any, trace.Span] = WeakKeyDictionary()
         self._undos = [
             when_imported("django.http.response", "StreamingHttpResponse", self._hook_django),
             when_imported("werkzeug.wrappers.response", "Response", self._hook_werkzeug),
@@ -35,13 +36,16 @@ class StreamHooks:
         def around_init(initialize: Method) -> Method:
             def wrapper(response: Any, /, *args: Any, **kwargs: Any) -> None:
                 initialize(response, *args, **kwargs)
-                setattr(response, _NOTES, trace.get_current_span())
+                with tolerating(TypeError):  # a subclass need not be hashable
+                    self._requests[response] = trace.get_current_span()
 
             return wrapper
 
         def around_iter(follow: Method, iterate: Method) -> Method:
             def wrapper(response: Any, /) -> Any:
-                request, chunks = vars(response).get(_NOTES), iterate(response)
+                request, chunks = None, iterate(response)
+                with tolerating(TypeError):
+                    request = self._requests.get(response)
                 is_traced = request is not None and request.get_span_context().trace_flags.sampled
                 return (
                     follow(request, chunks)
@@ -107,16 +111,30 @@ class _Stream:
         self._tracker = tracker
         self._own = None if request.is_recording() else _start_stream_span(tracer, request)
         self._span = self._own or request
+        self._outside = context.get_current()
+        self._inside = trace.set_span_in_context(self._span)
+        self._base = context.Context()
+        self._resumed = self._base  # or what the generator has attached, such as a span around its `yield`
         self._token: Any = None
 
     def __enter__(self) -> None:
         if self._own:
-            self._token = context.attach(trace.set_span_in_context(self._own))
+            self._tracker.note_progress(self._own, may_end_a_gap=False)  # the client took that long to read
+            dict.update(self._base, self._inside)
+            self._token = context.attach(self._resumed)
 
-    def __exit__(self, *_: object) -> None:
-        self._tracker.note_progress(self._span)
-        if self._own:
-            context.detach(self._token)
+    def __exit__(self, kind: object, *_: object) -> None:
+        if kind is not GeneratorExit:  # which comes from whatever thread or task lets go of the stream
+            self._tracker.note_progress(self._span)
+            if (current := trace.get_current_span()) is not self._span:
+                self._tracker.note_progress(current)
+            if self._own:
+                self._resumed = context.get_current()
+                context.detach(self._token)
+        # If the server closes the generator now, the end of its span makes `_base` current again, for good.
+        # With the stream's span in there, the thread's later requests would all join this trace.
+        dict.clear(self._base)
+        dict.update(self._base, self._outside)
 
     @guarded
     def close(self) -> None:

@@ -18,7 +18,7 @@ from otel_gap.analysis.gaps import Gaps, Repeats
 from otel_gap.analysis.handoffs import is_on_time
 from otel_gap.analysis.instrumentations import ASGI_CHUNK, MIN_CHUNKS, language_of
 from otel_gap.analysis.operation_names import without_ids
-from otel_gap.conventions import Basis, Cause, Position
+from otel_gap.conventions import STREAM_SCOPE, Basis, Cause, Position
 from otel_gap.span_table import LABEL
 
 STREAM, COUNTDOWN = "stream", "countdown"  # the values of `by_design`
@@ -121,7 +121,9 @@ def gap_rows(
     contiguous = ~extent.is_at(Position.SCATTERED)
     # Short pauses between the chunks of a reply are its pace.
     chunks = forest.name.at(repeats.child).matching(ASGI_CHUNK, repeats.count >= MIN_CHUNKS)
-    is_paced = chunks & (causes.cause == UNKNOWN)
+    # WSGI has no span for a chunk, so there the agent alone can tell a pause from the pace.
+    in_wsgi_stream = forest.labels("scope").at(extent.owner).where(STREAM_SCOPE.__eq__)
+    is_paced = (chunks | (in_wsgi_stream & (causes.evidence < 0))) & (causes.cause == UNKNOWN)
     # The totals of a `scattered` mark are those of all its pieces together.
     totals = np.where(contiguous & pick(evidence.scattered, causes.evidence, False), -1, causes.evidence)
     columns = _site_columns(forest, extent, listed, gaps.duration, causes.producer) | {

@@ -58,7 +58,8 @@ def _library_module(file: str, module: str | None) -> str | None:
         return _dotted(installed[1])
     if standard := standard_module(file):
         return standard
-    if _GENERATED.fullmatch(file):
+    # Decorators and dataclasses compile code from a string too, but not as the main module.
+    if _GENERATED.fullmatch(file) or (file == "<string>" and module not in (None, "__main__")):
         return file
     if module is not None:
         # A lone `redis.py` is the application's own.

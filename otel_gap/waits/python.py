@@ -56,6 +56,9 @@ def library_wait(stack: Stack, seen: Cause | None = None) -> WaitingCall | None:
         if (module := library_module(frame)) is None:
             break  # the application's own code, perhaps as a library's callback
         wait = _catalogued_wait(module, frame.function)
+        # SQLAlchemy's pool runs in a greenlet, whose frames the task lacks. Only it awaits a queue.
+        if frame.function == "greenlet_spawn" and standard_call(stack[0]) == "asyncio.queues.get":
+            wait = CONNECTION
         if wait is None or (wait is CONNECTION and (found or seen in (Cause.IO, Cause.SLEEP))):
             continue
         if wait is not SOCKET:
@@ -158,6 +161,12 @@ def in_idle_loop(stack: Stack) -> bool:
     """Whether this thread runs an event loop that has nothing to do. uvloop's loop has no frame."""
     calls = [standard_call(frame) for frame in stack[:2]]
     return calls[:1] == ["asyncio.runners.run"] or calls == _POLLING
+
+
+def awaits_async_to_sync(stack: Stack) -> bool:
+    """Whether a thread waits for the task that asgiref has made of its call."""
+    caller = next((frame for frame in stack[:3] if not standard_module(frame.file)), None)
+    return caller is not None and library_module(caller) == "asgiref.current_thread_executor"
 
 
 def in_loop_itself(stack: Stack) -> bool:

@@ -168,6 +168,10 @@ class TestListening:
             ("scattered", "stream", False)
         ]
 
+    def test_so_is_what_the_agent_did_not_mark_in_its_span_for_a_wsgi_stream(self):
+        stream = span("GET /feed stream", 2, 800, span("SELECT", 3, 4), scope="otel_gap.streams")
+        assert gaps_of(server("GET /feed", 0, 1, stream), columns=("by_design",)) == [("stream",)]
+
     def test_one_that_waits_for_an_upload_does(self):
         steps = span("POST /file http receive", 1, 700), span("POST /file http send", 701, 702)
         assert gaps_of(server("POST /file", 0, 704, *steps)) == []

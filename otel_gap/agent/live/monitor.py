@@ -13,7 +13,13 @@ from otel_gap.agent.live.schedule import GapProgress, choose, crowd_of, next_loo
 from otel_gap.agent.observe.gap_sampler import GapSampler, SamplingCursor
 from otel_gap.agent.observe.gc_timer import GcTimer
 from otel_gap.agent.observe.samples import BlindSample, GapEnd
-from otel_gap.agent.observe.span_roles import calls_a_peer, has_whole_gap, is_reply_chunk, operation_of
+from otel_gap.agent.observe.span_roles import (
+    calls_a_peer,
+    has_whole_gap,
+    is_reply_chunk,
+    is_stream,
+    operation_of,
+)
 from otel_gap.agent.observe.tracker import TrackedSpan, Tracker
 from otel_gap.conventions import Cause, Position
 
@@ -113,7 +119,8 @@ class GapMonitor:
 
     def _report_inside(self, span: Any, name: str, samples: GapSamples, noted: GapEnd) -> None:
         samples = with_end(samples, noted, self._gc_timer.log(), self._tick)
-        for each in waits_inside(samples, self._min_gap, calls_a_peer=calls_a_peer(span)):
+        waits = waits_inside(samples, self._min_gap, calls_a_peer=calls_a_peer(span))
+        for each in [samples] if is_stream(span) else waits:
             where = {"position": Position.INSIDE, "gc": each.shares.get(Cause.GC, 0)}
             self._send(span, name, each, each.since, each.until, noted.thread, **where)
 

@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any
 
-from otel_gap.agent.observe.coroutines import AwaitChain, held_by, is_running, source_of
+from otel_gap.agent.observe.coroutines import AwaitChain, awaiter_of, held_by, is_running, source_of
 from otel_gap.agent.observe.objects import attribute, is_a
 from otel_gap.agent.observe.queued_futures import QueuedFutures
-from otel_gap.agent.observe.stacks import read_stack
+from otel_gap.agent.observe.stacks import main_package, read_stack
 from otel_gap.agent.unpatched import original
 from otel_gap.conventions import Cause
 from otel_gap.waits.model import Stack
 from otel_gap.waits.modules import library_module
+from otel_gap.waits.own_frame import application_frame
 from otel_gap.waits.python import task_wait
 
 _MAX_HOPS = 8
@@ -54,6 +55,15 @@ def inspect_task(task: Any, pools: QueuedFutures, depth: int = 0) -> Awaiting:
             return found
         outer = stack
     return Awaiting(outer, Cause.FUTURE)
+
+
+def with_awaiters(task: Any, stack: Stack) -> Stack:
+    """A task that is all library code, as from `gather(client.get(url))`, has its line in what awaits it."""
+    for _ in range(_MAX_HOPS):
+        if (task := awaiter_of(task)) is None or application_frame(stack, main_package()):
+            break
+        stack += read_stack(AwaitChain(task).frames)
+    return stack
 
 
 def _inspect_wait(chain: AwaitChain, stack: Stack, pools: QueuedFutures, depth: int) -> Awaiting:

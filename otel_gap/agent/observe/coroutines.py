@@ -6,7 +6,17 @@ It finds a coroutine's objects through the collector, which unlike `f_locals` ke
 import asyncio
 import gc
 import threading
-from types import AsyncGeneratorType, CellType, CoroutineType, FrameType, FunctionType, GeneratorType
+from functools import partial
+from types import (
+    AsyncGeneratorType,
+    BuiltinMethodType,
+    CellType,
+    CoroutineType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    MethodType,
+)
 from typing import Any
 
 from otel_gap.agent.observe.objects import attribute, is_a
@@ -130,6 +140,27 @@ def source_of(future: object) -> object:
             cells = dict(zip(callback.__code__.co_freevars, callback.__closure__ or (), strict=True))
             return cells["source"].cell_contents if "source" in cells else None
     return None
+
+
+def awaiter_of(future: object, is_direct: bool = False) -> Any:
+    """The task that awaits it, itself or by `wait_for`, `gather`, `wait` or the end of a `TaskGroup`."""
+    for callback, _ in attribute(future, "_callbacks") or ():
+        if type(callback) is BuiltinMethodType and is_a(callback.__self__, asyncio.Task):
+            return callback.__self__
+        for relay in () if is_direct else _pending(_completed_by(callback)):
+            if (task := awaiter_of(relay, is_direct=True)) is not None:
+                return task
+    return None
+
+
+def _completed_by(callback: Any) -> list[Any]:
+    """What one of asyncio's own callbacks refers to, among which is the future that it completes."""
+    if type(callback) is MethodType and is_a(callback.__self__, asyncio.TaskGroup):
+        return [attribute(callback.__self__, "_on_completed_fut")]
+    function, bound = (callback.func, callback.args) if type(callback) is partial else (callback, ())
+    if type(function) is not FunctionType or function.__module__ != "asyncio.tasks":
+        return []
+    return [*bound, *gc.get_referents(*function.__closure__ or ())]
 
 
 def held_by(step: Any) -> list[Any]:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from weakref import ref
 
 from otel_gap.agent.observe import kernel
-from otel_gap.agent.observe.awaits import Awaiting, inspect_task
+from otel_gap.agent.observe.awaits import Awaiting, inspect_task, with_awaiters
 from otel_gap.agent.observe.bytecode import c_call_at
 from otel_gap.agent.observe.clocks import ThreadClock
 from otel_gap.agent.observe.coroutines import loop_of
@@ -30,6 +30,7 @@ from otel_gap.agent.unpatched import get_ident
 from otel_gap.conventions import Cause
 from otel_gap.waits.model import Stack
 from otel_gap.waits.modules import is_within, library_module
+from otel_gap.waits.python import awaits_async_to_sync
 
 _MAX_CLOCKS = 512
 _MAX_WAKE_COUNTS = 4  # in one tick, since each reads a file
@@ -130,6 +131,8 @@ class GapSampler:
             context = tracked.context
         else:
             return BlindSample(end=this_round.now), SamplingCursor(this_round.now, cursor.was_current)
+        if tracked.bridged and awaits_async_to_sync(this_round.stack(context.ident)):
+            context = tracked.current_context(span_id, *tracked.bridged) or context
         if (greenlet := context.greenlet) is not None:
             return self._sample_greenlet(greenlet, context.thread, cursor, this_round)
         if (task := context.task) is None:
@@ -142,6 +145,7 @@ class GapSampler:
             modules = map(library_module, this_round.stack(worker.ident))
             if not all(is_within(module, "anyio", "threading", "queue") for module in modules):
                 return self._sample_thread(worker, cursor, this_round)
+        found.stack = with_awaiters(task, found.stack)
         waiter = ref(found.waiter) if is_a(found.waiter, asyncio.Future) else None
         sample = self._sample_task(context.thread, loop_of(task), found, cursor, this_round)
         return sample, SamplingCursor(this_round.now, cursor.was_current, waiter=waiter)

@@ -4,7 +4,7 @@ from typing import Any
 
 from opentelemetry.trace import SpanKind
 
-from otel_gap.conventions import MESSAGING_OPERATIONS
+from otel_gap.conventions import MESSAGING_OPERATIONS, STREAM_SCOPE
 from otel_gap.span_names import FETCHES
 
 HTTP_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
@@ -33,6 +33,11 @@ def calls_a_peer(span: Any) -> bool:
     """A query to a database inside the process is not such a call: computing is its work."""
     system = span.attributes.get("db.system") or span.attributes.get("db.system.name")
     return span.kind in (SpanKind.CLIENT, SpanKind.PRODUCER) and system not in _IN_PROCESS_DATABASES
+
+
+def is_stream(span: Any) -> bool:
+    """The agent's span for a streamed reply. It has no work of its own, so any pause in it is a gap."""
+    return bool(span.instrumentation_scope.name == STREAM_SCOPE)
 
 
 def is_reply_chunk(span: Any) -> bool:

@@ -8,7 +8,7 @@ from time import thread_time_ns, time_ns
 from typing import Any, Protocol
 
 from opentelemetry.sdk.trace import SpanProcessor
-from opentelemetry.trace import SpanKind
+from opentelemetry.trace import SpanKind, get_current_span
 
 from otel_gap.agent.guard import guarded, report_failure, tolerating, warn_once
 from otel_gap.agent.observe.clocks import OwnClock
@@ -52,6 +52,7 @@ class TrackedSpan:
     listed_under = ""  # with `is_followed`: the name of its parent's span, or of its own
     had_early_child = False  # that ended without moving `since`
     child_context: ExecutionContext | None = None  # the latest other one in which a child of it started
+    bridged: tuple[ExecutionContext, ...] = ()  # the tasks that its thread waits for, innermost first
     sampled: Any = None  # what the listener has learnt of its latest quiet stretch
     kafka: tuple[int, int] = (0, 0)  # a stretch's `since`, and the Kafka waits measured in it
     progress: tuple[int, float] = (0, 0.0)  # `since`, and the same by the monotonic clock
@@ -62,8 +63,8 @@ class TrackedSpan:
             self.running or self.had_early_child or self.since not in (self.span.start_time, self.chunk_at)
         )
 
-    def current_context(self, span_id: int) -> ExecutionContext | None:
-        for context in (self.context, self.child_context):
+    def current_context(self, span_id: int, *among: ExecutionContext) -> ExecutionContext | None:
+        for context in among or (self.context, self.child_context):
             if context and context.has_own_stack() and context.current_span().span_id == span_id:
                 return context
         return None
@@ -127,11 +128,20 @@ class Tracker(SpanProcessor):
             self._listener.on_operations()
 
     @guarded
-    def note_progress(self, span: Any) -> None:
+    def current(self) -> TrackedSpan | None:
+        return self.open.get(get_current_span().get_span_context().span_id)
+
+    @guarded
+    def note_bridged(self, tracked: TrackedSpan) -> None:
+        """For a task that works for this span, while the span's thread waits for it."""
+        tracked.bridged = self._context_here(), *filter(ExecutionContext.has_own_stack, tracked.bridged)
+
+    @guarded
+    def note_progress(self, span: Any, may_end_a_gap: bool = True) -> None:
         """For a span that has streamed a chunk. That ends a quiet stretch, as a child would."""
         tracked, now = self.open.get(span.get_span_context().span_id), time_ns()
         if tracked is not None and not tracked.running:
-            if now - tracked.since >= self._min_gap:
+            if may_end_a_gap and now - tracked.since >= self._min_gap:
                 self._listener.on_quiet_end(tracked, now, None)
             tracked.chunk_at, tracked.since = 0 if tracked.had_child else now, now
 

@@ -1,5 +1,6 @@
 """Django or Flask streams a reply: with a pause, or at an even pace for longer than a stall takes."""
 
+import pickle
 import sys
 import time
 from wsgiref.util import setup_testing_defaults
@@ -21,10 +22,13 @@ if framework == "django":
     from django.core.wsgi import get_wsgi_application
     from django.http import StreamingHttpResponse
     from django.urls import path
+    from opentelemetry import trace
 
     settings.ROOT_URLCONF, settings.ALLOWED_HOSTS = __name__, ["*"]
     urlpatterns = [path("", lambda _: StreamingHttpResponse(chunks()))]
     app = get_wsgi_application()
+    with trace.get_tracer("app").start_as_current_span("cache"):
+        pickle.dumps(StreamingHttpResponse([b"as it can be without the agent"]))
 else:
     from flask import Flask
 

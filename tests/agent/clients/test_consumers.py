@@ -2,11 +2,12 @@
 
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import pytest
 from aiokafka import AIOKafkaConsumer
-from kafka import KafkaProducer
+from kafka import KafkaConsumer, KafkaProducer
 
 from tests.agent.clients.drivers import Aiokafka
 from tests.support import eventually
@@ -120,3 +121,36 @@ def test_an_aiokafka_consumer_whose_fetch_task_has_ended_is_a_stall(serve, kafka
         return stall
 
     assert "fetch task has ended" in service.chain(asyncio.run(main()))[0]["text"]
+
+
+def test_a_consumer_that_raised_in_a_pools_job_is_a_stall(serve, kafka, changes):
+    service = serve(stall_after=1)
+
+    def consume():
+        config = {"bootstrap_servers": kafka.bootstrap, "auto_offset_reset": "earliest"}
+        with closing(KafkaConsumer(changes, **config)) as consumer:
+            raise LookupError(next(consumer))
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(consume)
+        assert "it raised LookupError" in service.chain(service.stall(kind="blocked"))[0]["text"]
+
+
+def test_tasks_that_share_a_consumer_are_a_stall_once_the_last_has_raised(serve, kafka):
+    service, topic = serve(stall_after=1), kafka.create_topic()
+
+    async def consume(consumer):
+        raise LookupError(await asyncio.wait_for(consumer.getone(), 120))
+
+    async def main():
+        config = {"bootstrap_servers": kafka.bootstrap, "auto_offset_reset": "earliest"}
+        async with AIOKafkaConsumer(topic, **config) as consumer:
+            ends = asyncio.as_completed([asyncio.create_task(consume(consumer), name="job") for _ in "ab"])
+            for check in (service.assert_no_stall, lambda: service.stall(root="job")):
+                await asyncio.to_thread(fill, kafka, topic, 1)
+                with pytest.raises(LookupError):
+                    await next(ends)
+                stall = await asyncio.to_thread(check)
+        return stall
+
+    assert "it raised LookupError" in service.chain(asyncio.run(main()))[0]["text"]

@@ -71,7 +71,7 @@ def test_each_request_gets_its_own_line_and_run_prints_them(tmp_path, server):
             assert gap["name"] == "gap sleep"
             assert gap["code.function.name"].rpartition(".")[2].startswith(name.removeprefix("GET /"))
             assert f"shop.py:{gap['code.line.number']}" in log
-        assert "otel-gap failed" not in log
+        assert "otel-gap failed" not in log and "Exception ignored in thread" not in log
 
 
 def test_a_request_that_waits_for_one_of_gunicorns_threads_is_queued(tmp_path):
