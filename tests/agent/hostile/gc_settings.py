@@ -36,10 +36,10 @@ host.expect("gap")
 time.sleep(0.1)
 print(seen, gc.get_threshold()[:2], gc.isenabled())
 
+gc.set_threshold(0)  # first, or the count of allocations so far could start a collection
 gc.enable()
 phases = []
 gc.callbacks.append(lambda phase, info: phases.append((phase, info["generation"])))
-gc.set_threshold(0)
 gc.collect(1)
 gc.callbacks.pop()
 gc.freeze()
