@@ -61,6 +61,7 @@ class Chunk:
     pauses: NDArray[np.int64]  # the start and end of each of the collector's pauses
     has_pauses: bool  # they were being recorded, so that none means none
     has_waits: bool  # no kind of wait was turned off
+    threshold: int  # shorter waits are not recorded
     sample_period: int
     loses_samples: bool  # before JDK 25, the sampler gives up on many stacks
     platform_threads: frozenset[int] | None  # None if this JVM has no other kind

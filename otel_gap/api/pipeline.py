@@ -107,13 +107,18 @@ def _analyze(
 ) -> Analysis:
     log = ReadLog(recordings=[], on_progress=lambda done, total: progress(_reading(done, total)))
     spans, links = Spool(SCHEMA), Spool(LINK_SCHEMA)
+    others = Spool(SCHEMA)  # the traces that were not asked for still show what each thread was doing
     for batch in read(sources, options, log):
-        rows = _of_traces(pa.Table.from_batches([batch]), options.trace_ids)
+        rows = pa.Table.from_batches([batch])
+        if options.trace_ids:
+            is_wanted = _in_traces(rows, options.trace_ids)
+            others.add(rows.filter(pc.and_not(rows["thread_id"].is_valid(), is_wanted)))
+            rows = rows.filter(is_wanted)
         spans.add(rows)
         links.add(consumer_links(rows))
-    spans.flush()
-    links.flush()
-    timelines = _timelines(spans, log, named)
+    for spool in (spans, links, others):
+        spool.flush()
+    timelines = _timelines((spans, others), log, named)
 
     def analyze_buckets(buckets: range) -> Part:
         return analyze_partition(spans.read(buckets), selection, links.read(buckets), timelines)
@@ -130,16 +135,21 @@ def _analyze(
     )
 
 
-def _timelines(spans: Spool, log: ReadLog, named: Sequence[tuple[str, ReadLog]]) -> dict[str, Timeline]:
+def _timelines(
+    spools: Sequence[Spool], log: ReadLog, named: Sequence[tuple[str, ReadLog]]
+) -> dict[str, Timeline]:
     """Also adds the names and warnings of all recordings to the log."""
     chunks = [(name, chunk) for name, each in ((None, log), *named) for chunk in each.recordings or ()]
     if not chunks:
         return {}
-    timelines, warnings = match_recordings(chunks, map(spans.read, spans.partitions()))
+    partitions = (spool.read(buckets) for spool in spools for buckets in spool.partitions())
+    timelines, warnings = match_recordings(chunks, partitions)
     log.names = list(dict.fromkeys([*log.names, *(chunk.source for _, chunk in chunks)]))
     log.warnings = list(
         dict.fromkeys([*log.warnings, *(w for _, each in named for w in each.warnings), *warnings])
     )
+    for each in (log, *(each for _, each in named)):
+        each.recordings = None  # the timelines have copies, and the analysis needs the room
     return timelines
 
 
@@ -147,9 +157,7 @@ def _reading(done: int, total: int | None) -> str:
     return f"Reading: {done / 1e6:,.0f}" + (f" of {total / 1e6:,.0f} MB" if total else " MB")
 
 
-def _of_traces(rows: pa.Table, trace_ids: Sequence[str]) -> pa.Table:
-    if not trace_ids:
-        return rows
+def _in_traces(rows: pa.Table, trace_ids: Sequence[str]) -> pa.ChunkedArray:
     # Backends show one id in either case, with or without its leading zeros.
     wanted = pa.array([trace_id.strip().lower().lstrip("0") for trace_id in trace_ids])
-    return rows.filter(pc.is_in(pc.utf8_ltrim(pc.utf8_lower(rows["trace_id"]), "0"), wanted))
+    return pc.is_in(pc.utf8_ltrim(pc.utf8_lower(rows["trace_id"]), "0"), wanted)

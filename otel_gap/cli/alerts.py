@@ -7,7 +7,7 @@ import typer
 
 from otel_gap.cli import options
 from otel_gap.cli.output import progress_line, warn, write_result
-from otel_gap.conventions import DEFAULT_MIN_GAP
+from otel_gap.conventions import DEFAULT_MIN_GAP, Cause, Position
 from otel_gap.errors import InputError
 from otel_gap.sources.options import ReadOptions
 
@@ -82,6 +82,17 @@ def command(
                 progress=progress,
             )
         warn(analysis.warnings)
+        if unseen := [
+            each
+            for each in analysis._result.findings
+            if each.recorded and each.position == Position.INSIDE and each.cause != Cause.KAFKA_WAIT
+        ]:
+            warn(
+                [
+                    f"{len(unseen)} finding(s) lie inside spans, where only a flight recording shows them. "
+                    "otel-gap serve has no metric for those, so no rule will fire on them"
+                ]
+            )
     elif service or span or since or until or ignore:
         raise InputError(
             "--service, --span, --since, --until and --ignore choose from an export: give a SOURCE"

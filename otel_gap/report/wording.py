@@ -33,15 +33,14 @@ _INFERRED_CPU = (
     "the thread was sampled running throughout, and no wait was recorded. Before JDK 25 many samples are "
     "lost, so some of this time may be waits under the recording's threshold"
 )
-_UNSEEN: dict[str, str] = {
+UNSEEN: dict[str, str] = {
     Unseen.OUTSIDE: "the flight recording does not cover this time",
-    Unseen.NO_THREAD: "the span has no thread.id, so the flight recording's threads cannot be joined to it",
-    Unseen.MOVED: "the span's thread went on to other work, and nothing says which thread took over",
-    Unseen.VIRTUAL_THREAD: "the span ran on a virtual thread, most of whose waits a recording does not show",
-    Unseen.NOT_RECORDED: "the flight recording lacks waits or their stacks: they were off, or it is cut off",
-    Unseen.MIXED: "the flight recording shows several causes here, and none takes half of the time",
-    Unseen.SHORT_WAITS: "the flight recording shows neither waits over its threshold (20 ms by default) nor "
-    "samples of running code for half of this time",
+    Unseen.NO_THREAD: "the span has no thread.id to find it by in the flight recording",
+    Unseen.MOVED: "the span left its thread, and nothing says which took over",
+    Unseen.VIRTUAL_THREAD: "the flight recording shows few of a virtual thread's waits",
+    Unseen.NOT_RECORDED: "the flight recording has no waits here, or not their stacks",
+    Unseen.MIXED: "the flight recording shows several causes, and none takes half",
+    Unseen.SHORT_WAITS: "the flight recording misses waits under its threshold, and some CPU",
 }
 _BY_DESIGN = {
     "stream": "a stream, to judge by its name or its many chunks",
@@ -251,7 +250,7 @@ def waits_for(finding: Finding) -> str | None:
 
 def how_we_know(finding: Finding) -> str:
     if finding.unseen:
-        return f"no evidence: {_UNSEEN[finding.unseen]}"
+        return f"no evidence: {UNSEEN[finding.unseen]}"
     if finding.recorded and finding.basis == Basis.MEASURED:
         return "measured: the JVM's flight recorder timed it"
     if finding.recorded and (finding.basis, finding.cause) == (Basis.INFERRED, Cause.CPU):

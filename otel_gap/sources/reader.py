@@ -297,6 +297,8 @@ class _Reading:
         self._without_spans.append(f"{name}: it is a flight recording: give the service's traces with it")
 
     def _unknown_format(self) -> str:
+        if not self._wants_spans:
+            return "it is no flight recording"
         if self._options.input_format:
             return f"it holds no span in the format {self._options.input_format}"
         return (

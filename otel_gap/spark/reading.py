@@ -14,7 +14,7 @@ from pyspark.sql import DataFrame, SparkSession, functions
 
 from otel_gap.analysis.columns import joined
 from otel_gap.errors import InputError
-from otel_gap.sources import json_text
+from otel_gap.sources import json_text, recordings
 from otel_gap.sources.limits import Unreadable
 from otel_gap.sources.options import ReadOptions
 from otel_gap.sources.spans import DecodedSpans
@@ -106,6 +106,10 @@ def _harvest_lines(batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[str, Dec
             block = b"\n".join(line for _, line in lines)
             if block.startswith(_PARQUET):
                 raise Unreadable("it holds both text and Parquet: give each kind a path or a glob of its own")
+            if block.startswith(recordings.MAGIC):
+                raise Unreadable(
+                    "it holds a flight recording, which only otel_gap.analyze reads, without Spark"
+                )
             yield file, json_text.decode_block(block, ReadOptions(input_format="otlp-json"), in_log=False)
 
 

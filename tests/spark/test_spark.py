@@ -24,6 +24,7 @@ from tests.analysis.builders import (
     trace,
     waiting_request,
 )
+from tests.recordings import jvm
 from tests.sources import exports as x
 from tests.spark.conftest import tasks_run
 from tests.support import ROOT
@@ -161,6 +162,7 @@ def test_bad_input_is_named_with_the_reason(spark, tmp_path):
     for source, reason in [
         (tmp_path / "absent", "absent: .*does not exist"),
         (tmp_path / "notes", "notes: it holds no span"),
+        (jvm.stored(17)[1], "it holds a flight recording"),
         (spark.range(1), "DataFrame: no column gives the trace_id"),
         (spark.read.csv(str(tmp_path / "rows"), header=True), "unit of duration .* is ambiguous"),
         (pd.DataFrame(), "neither a Spark DataFrame nor a path"),

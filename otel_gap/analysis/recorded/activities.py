@@ -1,13 +1,19 @@
 """What a recorded event means, by its kind and its stack."""
 
 import re
-from typing import NamedTuple
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from otel_gap.analysis.arrays import Ints
 from otel_gap.conventions import Basis, Cause, Detail, Phase
 from otel_gap.recording import Event
 from otel_gap.waits.jvm import read_stack, wait_on_object
 from otel_gap.waits.jvm_libraries import JDK, application_frame, is_library, library_calls, library_detail
-from otel_gap.waits.model import DNS, SLEEP, SOCKET, Frame, On, Stack, Wait
+from otel_gap.waits.model import CONNECTING, DNS, HANDSHAKE, SLEEP, SOCKET, Frame, On, Stack, Wait
 
 
 class Activity(NamedTuple):
@@ -23,16 +29,39 @@ class Activity(NamedTuple):
 
 
 PAUSE = Activity(Cause.GC)
+
+
+class Activities:
+    """The distinct activities of a process, by number. Partitions add to them from several threads."""
+
+    def __init__(self) -> None:
+        self._all: list[Activity] = []
+        self._numbers: dict[Activity, int] = {}
+        self._lock = threading.Lock()
+
+    def __getitem__(self, number: int) -> Activity:
+        return self._all[number]
+
+    def number(self, activity: Activity) -> int:
+        with self._lock:
+            if activity not in self._numbers:
+                self._numbers[activity] = len(self._all)
+                self._all.append(activity)
+            return self._numbers[activity]
+
+    def each(self, numbers: Ints, ask: Callable[[Activity], int], kind: type = bool) -> NDArray[Any]:
+        """What `ask` says of each of these. It is asked once for each activity."""
+        distinct, places = np.unique(numbers, return_inverse=True)
+        return np.array([ask(self._all[number]) for number in distinct.tolist()], kind)[places]
+
+
 _LOCK = re.compile(r"(ReentrantLock|ReentrantReadWriteLock|StampedLock)\b")
 _HANDSHAKE = re.compile(r"SSLSocketImpl\.(startHandshake|ensureNegotiated)")
 _COMPRESSES = re.compile(r"java\.util\.zip\.(De|In)flater\.")
 # Waits in native code for which the JVM has no event, so that only samples show them.
 _NATIVE_WAITS = (
     (re.compile(r"AddressImpl\.(lookupAllHostAddr|getHostByAddr)"), DNS),
-    (
-        re.compile(r"(Socket|SocketChannelImpl)\.(connect|blockingConnect)\b"),
-        Wait(On.IO, "a connection to open", detail=Detail.CONNECT),
-    ),
+    (re.compile(r"(Socket|SocketChannelImpl)\.(connect|blockingConnect)\b"), CONNECTING),
     (re.compile(r"SelectorImpl\.select\b"), SOCKET),
 )
 
@@ -68,7 +97,7 @@ def _wait(kind: Event, stack: Stack, object_class: str | None) -> Wait | None:
         case Event.MONITOR_ENTER:
             return Wait(On.LOCK, f"the monitor of {object_class}" if object_class else "a monitor")
         case Event.SOCKET:
-            return Wait(On.IO, "a TLS handshake", detail=Detail.TLS) if _HANDSHAKE.search(calls) else SOCKET
+            return HANDSHAKE if _HANDSHAKE.search(calls) else SOCKET
         case Event.FILE:
             return Wait(On.IO, "a file or pipe")
         case Event.NATIVE_SAMPLE:

@@ -1,10 +1,11 @@
 """What all the recordings say of one partition."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
 
+from otel_gap.analysis.arrays import Bools
 from otel_gap.analysis.columns import Labels, nullable, to_numpy
 from otel_gap.analysis.coverage import Coverage
 from otel_gap.analysis.forest import Forest
@@ -14,6 +15,8 @@ from otel_gap.analysis.producers import Producers
 from otel_gap.analysis.recorded.join import REASONS, Join, Verdicts
 from otel_gap.analysis.recorded.timeline import Timeline
 from otel_gap.conventions import Cause, Unseen
+
+_BATCH_EVENTS = 200_000
 
 
 class RecordedEvidence:
@@ -28,9 +31,10 @@ class RecordedEvidence:
         min_ns: int,
     ) -> None:
         self._joins = [
-            Join(forest, coverage, producers, timelines[key], forest.process.codes == code, min_ns)
+            Join(forest, coverage, producers, timelines[key], batch, min_ns)
             for code, key in enumerate(forest.process.values if timelines else ())
             if key in timelines
+            for batch in _batches(forest, timelines[key], forest.process.codes == code, min_ns)
         ]
         self._verdicts: tuple[Verdicts, ...] = ()
 
@@ -57,3 +61,12 @@ class RecordedEvidence:
             recorded=pa.array(reason != REASONS.index(Unseen.OUTSIDE), mask=reason < 0),
             unseen=Labels(reason.astype(np.int32), REASONS).only(is_unknown).to_arrow(),
         )
+
+
+def _batches(forest: Forest, timeline: Timeline, owns: Bools, min_ns: int) -> Iterator[Bools]:
+    """A process's spans, in as many sets of whole traces as it takes to bound the memory of a join."""
+    rows = np.flatnonzero(owns & (forest.duration >= min_ns))
+    thread, shift = to_numpy(forest.table["thread_id"], -1)[rows], forest.shift[rows]
+    events = timeline.count_during(thread, forest.start[rows] - shift, forest.end[rows] - shift)
+    count = events // _BATCH_EVENTS + 1
+    return (owns & (forest.trace % count == number) for number in range(count))

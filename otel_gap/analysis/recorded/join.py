@@ -1,6 +1,6 @@
 """Sets one process's timeline against its spans, and gives rows of the evidence table."""
 
-from itertools import compress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,6 @@ from otel_gap.analysis.arrays import (
     Bools,
     Floats,
     Ints,
-    flagged,
     group_rows,
     leader_so_far,
     members,
@@ -28,7 +27,7 @@ from otel_gap.analysis.evidence import CAUSES, SCHEMA, UNKNOWN
 from otel_gap.analysis.forest import Forest
 from otel_gap.analysis.gaps import Gaps
 from otel_gap.analysis.producers import Producers
-from otel_gap.analysis.recorded.activities import PAUSE, Activity
+from otel_gap.analysis.recorded.activities import Activity
 from otel_gap.analysis.recorded.descriptions import DESCRIBED, describe
 from otel_gap.analysis.recorded.threads import MIN_SAMPLES, Overlaps, SpanThreads
 from otel_gap.analysis.recorded.timeline import Timeline
@@ -72,29 +71,34 @@ class Join:
         self._calls_peer = forest.is_a(Kind.CLIENT) | forest.is_a(Kind.PRODUCER)
         self._calls_peer &= ~forest.labels("peer_system").is_in(*_IN_PROCESS_DATABASES)
 
-    def _seen(self, stretches: Stretches) -> tuple[Overlaps, list[Activity]]:
-        forest, timeline = self._forest, self._timeline
+    def _seen(self, stretches: Stretches) -> tuple[Overlaps, Ints]:
+        """What was seen in these stretches, and the number of each one's activity."""
+        forest, timeline, activities = self._forest, self._timeline, self._timeline.activities
         found = self._threads.overlaps(stretches)
         # A wait for Kafka is a send's, even if a call that began later is still open.
-        for_kafka = np.array(
-            [each.cause is Cause.KAFKA_WAIT for each in timeline.activities(found.event)], bool
+        for_kafka = activities.each(
+            timeline.activity(found.event), lambda each: each.cause is Cause.KAFKA_WAIT
         )
         found = found.take(~(for_kafka & forest.is_a(Kind.CLIENT)[stretches.owner[found.stretch]]))
-        found = self._threads.with_lost_samples(self._threads.innermost(stretches, found))
+        found = self._threads.with_lost_samples(stretches, self._threads.innermost(stretches, found))
         found = self._threads.with_pauses(stretches, found)
-        events = np.flatnonzero(found.event >= 0)  # which come first
-        activities = timeline.activities(found.event[events]) + [PAUSE] * (len(found.event) - len(events))
+        activity = timeline.activity(found.event)
 
         # Spring and others hand the ack on through a future of their own, which ends with the send's span.
-        owner = stretches.owner[found.stretch[events]]
-        woke = timeline.end[found.event[events]] - (forest.end - forest.shift)[owner]
-        for row in np.flatnonzero(self._until_ack[owner] & (woke >= _WAKING_NS[0]) & (woke <= _WAKING_NS[1])):
-            if activities[row].cause is Cause.FUTURE:
-                activities[row] = activities[row]._replace(cause=Cause.KAFKA_WAIT, waits_for=KAFKA_ACK.what)
-        return found, activities
+        owner = stretches.owner[found.stretch]
+        woke = pick(timeline.end, found.event, 0) - (forest.end - forest.shift)[owner]
+        on_ack = self._until_ack[owner] & (woke >= _WAKING_NS[0]) & (woke <= _WAKING_NS[1])
+        activity[on_ack] = activities.each(
+            activity[on_ack], lambda each: activities.number(_on_ack(each)), int
+        )
+        return found, activity
 
-    def _is_own_work(self, owner: Ints, activities: list[Activity]) -> Bools:
-        return np.array(list(map(_is_own_work, activities, self._calls_peer[owner].tolist())), dtype=bool)
+    def _is_own_work(self, owner: Ints, activity: Ints) -> Bools:
+        of_call, of_other = (
+            self._timeline.activities.each(activity, partial(_is_own_work, calls_peer=calls_peer))
+            for calls_peer in (True, False)
+        )
+        return np.where(self._calls_peer[owner], of_call, of_other)
 
     def inside(self) -> pa.Table:
         forest, uncovered = self._forest, self._coverage.uncovered
@@ -102,10 +106,10 @@ class Join:
         stretches = Stretches.at(Position.INSIDE, leaves, forest.start[leaves], forest.end[leaves]).joined(
             uncovered.take(self.owns[uncovered.owner] & (uncovered.duration >= self._min_ns))
         )
-        found, activities = self._seen(stretches)
+        found, activity = self._seen(stretches)
         owner = stretches.owner[found.stretch]
         wanted = (found.stretch < len(leaves)) & ~(forest.does_work | forest.long_by_design)[owner]
-        found = found.take(wanted & ~self._is_own_work(owner, activities))
+        found = found.take(wanted & ~self._is_own_work(owner, activity))
 
         found = found.take(sort_by(found.stretch, found.start))
         end = found.end[leader_so_far(found.stretch, found.end)]
@@ -115,23 +119,24 @@ class Join:
         seen = union_length(run, found.start, found.end, len(start))
         kept = (seen >= self._min_ns) & (2 * seen >= end - start)
         position = pa.array([Position.INSIDE] * int(kept.sum()), pa.string())
-        return self._rows(
-            stretches.owner[found.stretch[opens]][kept], start[kept], end[kept], position=position
+        span = stretches.owner[found.stretch[opens]][kept]
+        return _rows(
+            span, start[kept] + forest.shift[span], end[kept] + forest.shift[span], position=position
         )
 
     def of_gaps(self, gaps: Gaps) -> tuple[pa.Table, Verdicts]:
         """The rows that explain this process's gaps, and what holds for each whatever its cause."""
         rows = np.flatnonzero(self.owns[gaps.pieces.owner])
         pieces, gap = gaps.pieces.take(rows), gaps.of_piece[rows]
-        found, activities = self._seen(pieces)
-        is_own_work = self._is_own_work(pieces.owner[found.stretch], activities)
+        found, activity = self._seen(pieces)
+        is_own_work = self._is_own_work(pieces.owner[found.stretch], activity)
         kept = ~(is_own_work & self._is_transit(pieces)[found.stretch])
-        found, activities = found.take(kept), list(compress(activities, kept))
-        cause = np.array([CAUSES.index(each.cause) for each in activities], dtype=np.int64)
+        found, activity = found.take(kept), activity[kept]
+        cause = self._timeline.activities.each(activity, lambda each: CAUSES.index(each.cause), int)
         verdicts = self._verdicts(gaps, gap, found, cause)
 
         known = cause != UNKNOWN
-        found, cause, activities = found.take(known), cause[known], list(compress(activities, known))
+        found, cause, activity = found.take(known), cause[known], activity[known]
         claim, one = group_rows(gap[found.stretch], cause)  # one claim: one cause in one gap
         filled, filled_claim = self._scattered_cpu(gaps, pieces, gap, found, cause, claim)
         gap_ns = gaps.duration[gap[found.stretch[one]]]
@@ -139,24 +144,24 @@ class Join:
         could_hold = 4 * sum_by(claim, found.end - found.start, len(one)) >= gap_ns
         could_hold[filled_claim] = True
         descriptions = [
-            describe(self._timeline, found.take(own), [activities[row] for row in own], ns) if wanted else {}
+            describe(self._timeline, found.take(own), activity[own], ns) if wanted else {}
             for own, ns, wanted in zip(members(claim, len(one)), gap_ns.tolist(), could_hold, strict=True)
         ]
 
+        # One row for each cause in each piece, as long as all its events there together.
         found, claim = found.joined(filled), np.append(claim, filled_claim)
-        columns = {
-            name: pa.array([each.get(name) for each in descriptions])
-            .cast(SCHEMA.field(name).type)
-            .take(claim)
-            for name in DESCRIBED
-        }
+        row, first = group_rows(found.stretch, claim)
+        length = union_length(row, found.start, found.end, len(first))
+        piece, claim = found.stretch[first], claim[first]
+        columns = {name: _column([each.get(name) for each in descriptions]).take(claim) for name in DESCRIBED}
         send = np.where(pieces.is_at(Position.INSIDE), pieces.owner, pieces.after)
         send = np.where(pick(self._forest.is_a(Kind.PRODUCER), send, False), send, -1)
         columns |= {
             "cause": Labels(cause[one][claim], CAUSES).to_arrow(),
-            "origin": pa.array(send[found.stretch]),
+            "origin": pa.array(send[piece]),
         }
-        return self._rows(pieces.owner[found.stretch], found.start, found.end, **columns), verdicts
+        start = pieces.start[piece]
+        return _rows(pieces.owner[piece], start, start + length, **columns), verdicts
 
     def _is_transit(self, pieces: Stretches) -> Bools:
         """Beside its callee's span, a call's wait for the reply is `transit`, which says more than `io`."""
@@ -178,9 +183,8 @@ class Join:
         events, first = np.unique(found.event[is_cpu], return_index=True)
         sampled = gap[found.stretch[is_cpu]][first]
         estimate = sum_by(sampled, timeline.end[events] - timeline.start[events], len(gaps))
-        may_be_lost = ~flagged(len(gaps), gap[found.stretch[~is_cpu & (found.event >= 0)]]) & (
-            timeline.max_lost_ns > 0
-        )
+        may_be_lost = self._threads.max_lost_ns[gaps.extent.owner] > 0
+        may_be_lost[gap[found.stretch[~is_cpu & (found.event >= 0)]]] = False
         computes = estimate >= gaps.duration * np.where(may_be_lost, _MIN_SHARE_IF_LOST, _MIN_SAMPLED_SHARE)
         computes &= np.bincount(sampled, minlength=len(gaps)) >= MIN_SAMPLES
         stood = sum_by(found.stretch[~is_cpu], (found.end - found.start)[~is_cpu], len(pieces))
@@ -202,7 +206,7 @@ class Join:
 
         gc_ns = time_of(cause == CAUSES.index(Cause.GC))
         gc_ms = np.where(timeline.has_pauses.hold(start, end) | (gc_ns > 0), gc_ns / NS_PER_MS, np.nan)
-        is_wait = np.append(timeline.kind, Event.PARK)[found.event] < Event.JAVA_SAMPLE
+        is_wait = pick(timeline.kind, found.event, Event.PARK) < Event.JAVA_SAMPLE
         reasons = {
             Unseen.OUTSIDE: ~timeline.recorded.hold(start, end)
             & (2 * time_of(cause != UNKNOWN) < gaps.duration),
@@ -219,19 +223,29 @@ class Join:
         own = np.flatnonzero(self.owns[owner])
         return Verdicts(own, gc_ms[own], reason[own])
 
-    def _rows(self, span: Ints, start: Ints, end: Ints, **columns: pa.Array) -> pa.Table:
-        shift, count = self._forest.shift[span], len(span)
-        columns |= {
-            "span": pa.array(span),
-            "start_ns": pa.array(start + shift),
-            "end_ns": pa.array(end + shift),
-        }
-        columns = {
-            "origin": pa.array(np.full(count, -1)),
-            "watched": pa.array(np.zeros(count, bool)),
-        } | columns
-        filled = [columns.get(field.name, pa.nulls(count, field.type)).cast(field.type) for field in SCHEMA]
-        return pa.table(filled, schema=SCHEMA)
+
+def _rows(span: Ints, start: Ints, end: Ints, **given: pa.Array) -> pa.Table:
+    """An evidence table, with null in the columns that are not given."""
+    count = len(span)
+    usual = {"span": span, "start_ns": start, "end_ns": end, "origin": np.full(count, -1)}
+    columns = {name: pa.array(values) for name, values in usual.items()} | given
+    columns["watched"] = pa.array(np.zeros(count, bool))
+    filled = [columns.get(field.name, pa.nulls(count, field.type)).cast(field.type) for field in SCHEMA]
+    return pa.table(filled, schema=SCHEMA)
+
+
+def _column(values: list[object]) -> pa.Array:
+    """Each distinct value is copied once: many gaps share a long stack."""
+    places: dict[object, int] = {}
+    indices = [None if value is None else places.setdefault(value, len(places)) for value in values]
+    if not places:
+        return pa.nulls(len(values))
+    return pa.DictionaryArray.from_arrays(pa.array(indices, pa.int32()), pa.array(list(places)))
+
+
+def _on_ack(activity: Activity) -> Activity:
+    is_future = activity.cause is Cause.FUTURE
+    return activity._replace(cause=Cause.KAFKA_WAIT, waits_for=KAFKA_ACK.what) if is_future else activity
 
 
 def _is_own_work(activity: Activity, calls_peer: bool) -> bool:

@@ -155,8 +155,8 @@ def _owners(recording: _Recording, candidates: list[_Process]) -> list[_Process]
     possible = [each for each in possible if each.is_on(host) is not False]
     possible = [each for each in possible if pid and each.pid] or possible
     possible = [each for each in possible if each.is_on(host)] or possible
-    if len(possible) > 1 and not (possible := list(filter(recording.overlaps, possible)) or possible[:1])[1:]:
-        return possible
+    if len({each.service for each in possible}) == 1:  # its restarts are told apart by their times
+        possible = list(filter(recording.overlaps, possible)) or possible[:1]
     places = {(each.pid, each.host) for each in possible}
     services = {each.service for each in possible}
     is_one_jvm = len(places) == 1 and len(services) == len(possible) and all(*places) and pid

@@ -45,6 +45,8 @@ class SpanThreads:
     def __init__(self, forest: Forest, timeline: Timeline, spans: Ints, childless: Bools) -> None:
         self._forest, self._timeline = forest, timeline
         self.thread: Ints = to_numpy(forest.table["thread_id"], -1)
+        # That no wait was recorded says nothing of a virtual thread.
+        self.max_lost_ns: Ints = np.where(timeline.is_virtual(self.thread), 0, timeline.max_lost_ns)
         spans = spans[self.thread[spans] >= 0]
         thread = self.thread[spans]
         start, end = (forest.start - forest.shift)[spans], (forest.end - forest.shift)[spans]
@@ -53,7 +55,7 @@ class SpanThreads:
         row, event = timeline.during(thread, start, end)
         row, event = (each[timeline.kind[event] != Event.JAVA_SAMPLE] for each in (row, event))
         began, ended = timeline.start[event], timeline.end[event]
-        is_idle = np.array([activity.idle for activity in timeline.activities(event)], dtype=bool)
+        is_idle = timeline.activities.each(timeline.activity(event), lambda activity: activity.idle)
         is_idle &= began + (ended - began) // 2 > start[row]
         np.minimum.at(left_at, row[is_idle], began[is_idle])
         is_wait = timeline.kind[event] < Event.JAVA_SAMPLE
@@ -99,14 +101,13 @@ class SpanThreads:
         start = np.where(run_starts(found.event), found.start, np.maximum(found.start, taken_until))
         return Overlaps(found.stretch, found.event, start, found.end).take(found.end > start)
 
-    def with_lost_samples(self, found: Overlaps) -> Overlaps:
+    def with_lost_samples(self, stretches: Stretches, found: Overlaps) -> Overlaps:
         """Where a thread was sampled again and again, and seen at nothing else, it ran in between too."""
         timeline, found = self._timeline, found.take(sort_by(found.stretch, found.event))
         is_sample = timeline.kind[found.event] == Event.JAVA_SAMPLE
         follows = ~run_starts(found.stretch) & (found.event == np.roll(found.event, 1) + 1)
-        follows &= (
-            is_sample & np.roll(is_sample, 1) & (found.end - np.roll(found.end, 1) <= timeline.max_lost_ns)
-        )
+        follows &= is_sample & np.roll(is_sample, 1)
+        follows &= found.end - np.roll(found.end, 1) <= self.max_lost_ns[stretches.owner[found.stretch]]
         series = np.cumsum(~follows)
         follows &= np.bincount(series)[series] >= MIN_SAMPLES
         return Overlaps(

@@ -10,19 +10,21 @@ from otel_gap.analysis.arrays import (
     Bools,
     Ints,
     expand_ranges,
+    group_rows,
     leader_so_far,
     members,
+    pick,
     run_ends,
     run_starts,
     sort_by,
 )
-from otel_gap.analysis.recorded.activities import Activity, activity_of
-from otel_gap.analysis.recorded.samples import java_sample_starts
+from otel_gap.analysis.recorded.activities import PAUSE, Activities, activity_of
+from otel_gap.analysis.recorded.samples import event_starts
 from otel_gap.recording import Chunk, Event
-from otel_gap.waits.model import Stack
 
 NEVER = 2**62
 _SEAM_NS = 5 * NS_PER_MS  # between two chunks of one recording
+_USUAL_THRESHOLD_NS = 20 * NS_PER_MS
 _MAX_LOST_SAMPLES = 12  # in a row, of a thread that runs all the while
 
 
@@ -74,45 +76,49 @@ class Timeline:
         self._names = [name for chunk in chunks for name in chunk.names]
         listed = [chunk.platform_threads for chunk in chunks if chunk.platform_threads]
         self._platform_threads = list(frozenset[int]().union(*listed))
-        self.max_lost_ns = _MAX_LOST_SAMPLES * min(c.sample_period * c.loses_samples for c in chunks)
-        self._activities: dict[tuple[int, int, int], Activity] = {}
+        self.max_lost_ns = min(map(_max_lost_ns, chunks))
+        self.activities = Activities()
+        self._numbers: dict[tuple[int, int, int], int] = {}
+        self._stacktraces: dict[int, str] = {}
         self._read_events(chunks)
         self._read_spans(spans)
 
     def _read_events(self, chunks: Sequence[Chunk]) -> None:
-        events = np.concatenate([chunk.events for chunk in chunks])
-        stacks = names = place = 0
-        for chunk in chunks:
-            own = events[place : (place := place + len(chunk.events))]
-            for column, offset in (("stack", stacks), ("object", names), ("holder", names)):
-                own[column][own[column] >= 0] += offset
-            stacks, names = stacks + len(chunk.stacks), names + len(chunk.names)
-            samples = np.flatnonzero(own["kind"] >= Event.JAVA_SAMPLE)
-            samples = samples[np.argsort(own["end"][samples], kind="stable")]
-            is_java = own["kind"][samples] == Event.JAVA_SAMPLE
-            own["start"][samples[is_java]] = java_sample_starts(
-                own["thread"][samples], own["end"][samples], is_java, chunk.sample_period
-            )
-        events = events[np.lexsort([events["end"], events["thread"]])]
-        self._thread, self.start, self.end, self.kind = (
-            events[name].copy() for name in ("thread", "start", "end", "kind")
-        )
-        self._stack, self._object, self._holder = (events[n].copy() for n in ("stack", "object", "holder"))
-        self.sampled_at = self.end.copy()  # of a sample
-        self._widen_native_samples()
-        # A thread does one thing at a time, so that the starts are in order too.
-        follows = np.flatnonzero(~run_starts(self._thread))
-        is_sample = self.kind[follows] >= Event.JAVA_SAMPLE
-        self.start[follows[is_sample]] = np.maximum(self.start[follows], self.end[follows - 1])[is_sample]
+        """In order of thread and time. A column at a time, since there can be millions."""
 
-    def _widen_native_samples(self) -> None:
-        """One says nothing, since the threads take turns. Two in a row with one stack span a wait."""
-        is_native = self.kind == Event.NATIVE_SAMPLE
-        second = np.flatnonzero(is_native & ~run_starts(self._thread, self.kind, self._stack))
+        def column(name: str) -> Ints:
+            return np.concatenate([chunk.events[name] for chunk in chunks])
+
+        def indices(name: str, sizes: list[int]) -> Ints:
+            offsets = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
+            own = column(name)
+            own += np.repeat(offsets, [len(chunk.events) for chunk in chunks]) * (own >= 0)
+            return own[order]
+
+        order = np.lexsort([column("end"), column("thread")])
+        self._thread, self.end, self.kind = (column(name)[order] for name in ("thread", "end", "kind"))
+        self.start = np.concatenate(list(map(event_starts, chunks)))[order]
+        self._stack = indices("stack", [len(chunk.stacks) for chunk in chunks])
+        names = [len(chunk.names) for chunk in chunks]
+        self._object, self._holder = indices("object", names), indices("holder", names)
+        self._activity = np.full(len(order), -1, np.int32)
+        self.sampled_at = self.end.copy()  # of a sample
+
+        # One sample in native code says nothing. Two in a row with one stack span a wait, and half a turn
+        # on either side.
+        native = np.flatnonzero(self.kind == Event.NATIVE_SAMPLE)
+        in_row = ~run_starts(self._thread, self.kind, self._stack)[native]
+        second = native[in_row & (self.start[native] < self.end[native])]
+        self.start[native] = self.end[native]
         half = (self.end[second] - self.end[second - 1]) // 2
-        self.start[second] -= half
-        self.start[second - 1] = np.minimum(self.start[second - 1], self.end[second - 1] - half)
-        self.end[second - 1] += half
+        self.start[second - 1] -= half
+        self.start[second] = self.end[second - 1]
+        self.end[second] += half
+        # A thread does one thing at a time.
+        samples = np.flatnonzero((self.kind >= Event.JAVA_SAMPLE) & ~run_starts(self._thread))
+        self.start[samples] = np.maximum(self.start[samples], self.sampled_at[samples - 1])
+        samples = np.flatnonzero((self.kind == Event.NATIVE_SAMPLE) & ~run_ends(self._thread))
+        self.end[samples] = np.clip(self.start[samples + 1], self.sampled_at[samples], self.end[samples])
 
     def _read_spans(self, spans: SpanStarts) -> None:
         order = sort_by(spans.thread, spans.start)
@@ -131,38 +137,62 @@ class Timeline:
             place[rows] = own.start + np.searchsorted(self._span_start[own], start[rows])
         return self._next_trace[place], self._shared[place]
 
+    def count_during(self, thread: Ints, start: Ints, end: Ints) -> int:
+        first, stop = self._ranges(thread, start, end)
+        return int(np.maximum(stop - first, 0).sum())
+
     def during(self, thread: Ints, start: Ints, end: Ints) -> tuple[Ints, Ints]:
         """Pairs of a stretch's row and an event of its thread: a wait that meets it, or a sample in it."""
+        row, event = expand_ranges(*self._ranges(thread, start, end), len(self._thread))
+        is_sample = self.kind[event] >= Event.JAVA_SAMPLE
+        kept = np.where(is_sample, self.sampled_at[event], self.start[event]) < end[row]
+        return row[kept], event[kept]
+
+    def _ranges(self, thread: Ints, start: Ints, end: Ints) -> tuple[Ints, Ints]:
         first, stop = np.zeros((2, len(thread)), np.int64)
         for rows, own in _by_thread(thread, self._thread):
             earliest_start = np.minimum.accumulate(self.start[own][::-1])[::-1]
             first[rows] = own.start + np.searchsorted(self.sampled_at[own], start[rows], "right")
             stop[rows] = own.start + np.searchsorted(earliest_start, end[rows])
-        row, event = expand_ranges(first, stop, len(self._thread))
-        is_sample = self.kind[event] >= Event.JAVA_SAMPLE
-        kept = np.where(is_sample, self.sampled_at[event], self.start[event]) < end[row]
-        return row[kept], event[kept]
+        return first, stop
 
     def is_virtual(self, thread: Ints) -> Bools:
         return ~np.isin(thread, self._platform_threads) & bool(self._platform_threads)
 
-    def activities(self, events: Ints) -> list[Activity]:
-        columns = (column[events].tolist() for column in (self.kind, self._stack, self._object))
-        return [self._activities.get(key) or self._activity(*key) for key in zip(*columns, strict=True)]
+    def activity(self, events: Ints) -> Ints:
+        """Each event's number in `activities`; for -1, that of a pause."""
+        real = events[events >= 0]
+        new = real[self._activity[real] < 0]
+        keys = self.kind[new], self._stack[new], self._object[new]
+        group, member = group_rows(*keys)
+        distinct = zip(*(key[member].tolist() for key in keys), strict=True)
+        self._activity[new] = np.array([self._number(*key) for key in distinct], np.int32)[group]
+        return pick(self._activity, events, self.activities.number(PAUSE))
 
-    def _activity(self, kind: int, stack: int, object_class: int) -> Activity:
-        frames = self._stacks[stack]() if stack >= 0 else ()
-        found = activity_of(Event(kind), frames, self._name(object_class))
-        return self._activities.setdefault((kind, stack, object_class), found)
+    def _number(self, kind: int, stack: int, object_class: int) -> int:
+        if (key := (kind, stack, object_class)) not in self._numbers:
+            frames = self._stacks[stack]() if stack >= 0 else ()
+            found = activity_of(Event(kind), frames, self._name(object_class))
+            self._numbers[key] = self.activities.number(found)
+        return self._numbers[key]
 
-    def stack(self, event: int) -> Stack:
-        return self._stacks[self._stack[event]]() if self._stack[event] >= 0 else ()
+    def stacktrace(self, event: int) -> str | None:
+        """Innermost first, as Java prints them."""
+        if (stack := int(self._stack[event])) >= 0 and stack not in self._stacktraces:
+            self._stacktraces[stack] = "\n".join(f"at {frame}" for frame in self._stacks[stack]())
+        return self._stacktraces.get(stack) or None
 
     def holder(self, event: int) -> str | None:
         return self._name(self._holder[event])
 
     def _name(self, index: int) -> str | None:
         return self._names[index] if index >= 0 else None
+
+
+def _max_lost_ns(chunk: Chunk) -> int:
+    """For how long a running thread may go unsampled. Zero if a wait of that length could go unseen too."""
+    sees_waits = chunk.has_waits and chunk.threshold <= _USUAL_THRESHOLD_NS
+    return _MAX_LOST_SAMPLES * chunk.sample_period if chunk.loses_samples and sees_waits else 0
 
 
 def _by_thread(wanted: Ints, sorted_threads: Ints) -> list[tuple[Ints, slice]]:

@@ -15,7 +15,7 @@ from otel_gap.analysis.columns import detail, whole
 from otel_gap.analysis.evidence import PHASE_COLUMNS
 from otel_gap.conventions import Basis, Position
 from otel_gap.durations import format_ms
-from otel_gap.report.wording import counted
+from otel_gap.report.wording import UNSEEN, counted
 from otel_gap.span_names import BARE_METHOD, normalize
 
 FetchTraces = Callable[[Collection[str]], pa.Table]  # whole traces, as `resolve_spans` gives them
@@ -247,7 +247,7 @@ def _phases(gap: _Record) -> str:
 
 def _awaited(gap: _Record) -> str:
     if gap["unseen"]:
-        return f"not in the flight recording: {gap['unseen']}"
+        return UNSEEN[gap["unseen"]]
     holder = f', last held by "{gap["holder"]}"' if gap["holder"] else ""
     return f"waits for {gap['waits_for']}{holder}" if gap["waits_for"] else ""
 

@@ -42,9 +42,9 @@ _THREAD, _CLASS, _METHOD, _STACK = (
     "jdk.types.StackTrace",
 )
 _HOST_VARIABLES = ("HOSTNAME", "COMPUTERNAME")
-_PERIOD = re.compile(r"(\d{1,9}) ?(ns|us|ms|s)")
-_UNITS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
-_DEFAULT_PERIOD_NS = 20 * 10**6
+_PERIOD = re.compile(r"(\d{1,9}) ?(ns|us|ms|s|m|h)")
+_UNITS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
+_DEFAULT_PERIOD_NS = 20 * 10**6  # which is also the default threshold
 _MAX_NAME = 500  # characters
 _MAX_FRAMES = 2048  # the JVM's own limit
 
@@ -73,6 +73,7 @@ def _chunk(raw: RawChunk, source: str, warn: Callable[[str], None]) -> Chunk:
         not _period_ns(each) for each in settings.get((_PAUSE, "threshold"), ())
     )
     periods = map(_period_ns, settings.get(("jdk.ExecutionSample", "period"), ()))
+    thresholds = [each for name in _MAIN_WAITS for each in settings.get((name, "threshold"), ())]
     return Chunk(
         source=source,
         jvm=_jvm(raw),
@@ -84,6 +85,7 @@ def _chunk(raw: RawChunk, source: str, warn: Callable[[str], None]) -> Chunk:
         pauses=pauses,
         has_pauses=all_pauses and not lost,
         has_waits=all("true" in settings.get((name, "enabled"), {"true"}) for name in _MAIN_WAITS),
+        threshold=max(map(_period_ns, thresholds), default=_DEFAULT_PERIOD_NS),
         sample_period=min(filter(None, periods), default=_DEFAULT_PERIOD_NS),
         loses_samples="jdk.SafepointLatency" not in raw.types.ids,  # which came with the new sampler
         platform_threads=_platform_threads(raw),
