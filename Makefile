@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 # These watch real time pass, or need a server that is still compiling, so they run after the rest, one by one.
-ALONE := $(addprefix tests/,agent backends/test_jaeger.py collectors demo)
+ALONE := $(addprefix tests/,agent backends/test_jaeger.py collectors demo examples/test_java_shop.py)
 # The tests start Python hundreds of times, and each start would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
