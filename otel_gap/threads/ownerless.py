@@ -159,4 +159,6 @@ def _is_at_work(thread: Thread) -> bool:
     assert thread.wait
     if thread.wait.on is On.KAFKA or thread.wait.detail or thread.wait.what == QUEUE_ROOM.what:
         return True
+    if thread.wait.on is On.IO and thread.name.lower().startswith(("request", "http")):
+        return True  # by a name that a worker on a queue could have too
     return bool(peer_called(thread.stack)) or serves_request(thread.name, thread.stack)

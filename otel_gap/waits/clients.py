@@ -72,8 +72,8 @@ _SERVES = re.compile(
     r"|^(gunicorn\.workers\.\w+\.handle_request|waitress\.task\.execute|wsgiref\.handlers\.run)$|^do_(GET|POST)$"
 )
 _SERVER_THREAD = re.compile(
-    r"-exec-\d+$|^(https?|ajp)-|^qtp\d+-\d+$|^(XNIO-\d+|default) task-|^tomcat-handler-|^WebContainer"
-    r"|^DubboServerHandler|^[Rr]equest|^AnyIO worker"
+    r"-exec-\d+$|^(https?|ajp)-.*\d-\d+$|^qtp\d+-\d+$|^(XNIO-\d+|default) task-|^tomcat-handler-"
+    r"|^WebContainer|^DubboServerHandler|^AnyIO worker"
 )
 _TRANSACTION = re.compile(
     r"TransactionAspectSupport\.invokeWithinTransaction$|TransactionTemplate\.execute$"

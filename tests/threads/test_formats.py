@@ -129,6 +129,11 @@ def test_json_that_is_cut_short_is_called_so(form, writer):
         diagnose_texts(mixed(form)[:3000])
 
 
+def test_a_log_that_only_looks_like_a_dump_gives_no_all_clear():
+    with pytest.raises(InputError, match="holds no thread dump"):
+        diagnose_texts('created order #12 "books"\njob "mail" id=5 state=NEW\n')
+
+
 def test_pystack():
     diagnosis = diagnose_files([HANGS / "logging_and_repr.pystack.txt"])
     (stall,) = diagnosis.stalls

@@ -12,7 +12,7 @@ from otel_gap.threads.dumps import diagnose
 from otel_gap.threads.readers.files import read_file
 from tests.servers.pythons import interpreter
 from tests.support import eventually
-from tests.threads.dumps import CASES, DATA, HANGS, answers, diagnose_texts
+from tests.threads.dumps import CASES, DATA, HANGS, PARK, answers, diagnose_texts, jstack, unpacked
 
 UNUSED = "no thread is using one"
 DATABASE = "a database connection from a pool"
@@ -112,6 +112,19 @@ def test_a_pool_that_is_not_catalogued_is_known_by_its_names():
     assert_one_stall(diagnose_texts(text), "blocked", 8, DATABASE, UNUSED)
 
 
+def test_idle_workers_are_no_stall_whatever_they_are_called():
+    take = "at java.util.concurrent.LinkedBlockingQueue.take(Unknown Source)"
+    dump = jstack(*((f"request-{n}", "WAITING", PARK, take, "at Shop.work(Shop.java:1)") for n in range(5)))
+    assert answers(diagnose_texts(dump, dump)) == []
+
+
+def test_an_excerpt_does_not_show_that_nobody_uses_a_connection():
+    blocks = unpacked(HANGS / "hikariLeak-17.jstack.txt.gz").split("\n\n")
+    waiter = next(block for block in blocks if "ConcurrentBag.borrow" in block).partition("\n")[2]
+    diagnosis = diagnose_texts(f'"web-1" - Thread t@14\n{waiter}')
+    assert (diagnosis.stalls, diagnosis.undecided[0].waits_for) == ((), DATABASE)
+
+
 def test_a_transaction_shows_who_holds_a_connection():
     text = (CASES / "hikari-1.txt").read_text()
     inside = "\tat org.springframework.transaction.support.TransactionTemplate.execute(Unknown Source)\n"
@@ -132,8 +145,10 @@ PYTHON = {
     "lock_in_weakref_callback": ("deadlock", 1, "the lock self._lock, held by itself"),
     "acquire_in_signal_handler": ("deadlock", 1, "the lock CACHE_LOCK, held by itself"),
     "silent_socket": ("blocked", 5, "a socket, in a call to an HTTP server"),
+    "silent_raw_socket": ("blocked", 5, "wait for a socket"),
 }
 WITH_LIBRARIES = {
+    "silent_redis": ("blocked", 5, "a socket, in a call to Redis"),
     "urllib3_leak": ("blocked", 4, "an HTTP connection", UNUSED),
     "kafka_metadata": ("blocked", 4, "topic's metadata"),
 }

@@ -27,7 +27,7 @@ _LOG_FIELDS = ("log", "message", "MESSAGE", "msg", "textPayload")
 # How each JSON format starts. HTTP headers, or another dump, may come before it.
 _JSON_START = re.compile(
     r'\{\s*"(?P<jcmd>threadDump)"\s*:\s*\{'
-    r'|(?:\{\s*"threads"\s*:\s*)?\[\s*\{\s*"(?:(?P<spy>pid|active)|threadName|blockedCount|blockedTime)"\s*:'
+    r'|(?:\{\s*"threads"\s*:\s*)?\[\s*\{\s*"(?:(?P<spy>pid|thread_id|active)|threadName|blockedCount|blockedTime)"\s*:'
 )
 _JSON_MARKS = ('"threadContainers"', '"threadState"', '"owns_gil"')
 

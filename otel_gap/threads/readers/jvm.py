@@ -70,7 +70,11 @@ def read_jvm(lines: Iterable[str]) -> list[Snapshot]:
         else:
             text.read(line)
         previous = line if line.strip() else previous
-    return [resolve(dump) for each in texts if (dump := each.finish()).threads]
+    dumps = (each.finish() for each in texts)
+    # A log's line can look like a header, but then has nothing beneath it.
+    return [
+        resolve(dump) for dump in dumps if any(each.frames or each.awaits for each in dump.threads.values())
+    ]
 
 
 class _DumpText:
@@ -124,7 +128,9 @@ class _DumpText:
                 )
         dump.lists_virtual_threads = self._format is _DUMP_TO_FILE
         dump.lists_synchronizers |= self._format in (_MX_BEAN, _VISUAL_VM)
-        dump.is_partial = self._has_cut_stacks or (self._format is _HOTSPOT and not self._ended)
+        is_excerpt = not any(thread.name in _FIXTURES for thread in dump.threads.values())
+        is_cut = not self._ended if self._format is _HOTSPOT else is_excerpt
+        dump.is_partial = is_cut or self._has_cut_stacks
         if self._has_cut_stacks:
             dump.warnings.append(
                 "ThreadInfo.toString() cuts each stack after 8 frames, which can hide your own lines and "

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from otel_gap.waits.model import Frame
+from otel_gap.waits.model import Frame, On, Wait
+from otel_gap.waits.python_catalog import C_WAITS
 
 _MAX_BYTES = 2 * 2**20  # bytes
 _LOCK_TYPES = ("Lock", "RLock", "Condition")
@@ -31,7 +32,7 @@ class SourceLine(NamedTuple):
 
     takes: LockName | None  # on this line
     holds: tuple[LockName, ...]
-    sleeps: bool
+    waits: Wait | None  # in a sleep or on a socket, which have no frames
     opened: tuple[str, ...]  # the calls that made what is still open at this line
 
 
@@ -91,7 +92,7 @@ class _Module:
             return None
         owner = next((node.name for node in reversed(around) if isinstance(node, ast.ClassDef)), "")
         inside = around[around.index(functions[-1]) + 1 :] if functions else around
-        takes, sleeps = None, False
+        takes = waits = None
         acquired, opened = _left_open(functions[-1] if functions else self._tree, line)
         holds = [lock for node in acquired if (lock := self._lock(node, owner, functions))]
         for node in inside:
@@ -105,10 +106,11 @@ class _Module:
                 elif len(locks) == 1 and node.body[0].lineno > node.lineno:  # else the line is ambiguous
                     takes = locks[0]
             elif isinstance(node, ast.Call):
-                sleeps |= _last_name(node.func) == "sleep"
+                if (wait := C_WAITS.get(_last_name(node.func))) and wait.on in (On.SLEEP, On.IO):
+                    waits = wait
                 if isinstance(node.func, ast.Attribute) and node.func.attr == "acquire":
                     takes = self._lock(node.func.value, owner, functions)
-        return SourceLine(takes, tuple(holds), sleeps, tuple(map(ast.unparse, opened)))
+        return SourceLine(takes, tuple(holds), waits, tuple(map(ast.unparse, opened)))
 
     def _lock(self, node: ast.expr, owner: str, functions: list[_Function]) -> LockName | None:
         base = node

@@ -12,8 +12,8 @@ from otel_gap.threads.model import Snapshot, Thread
 from otel_gap.threads.readers.pools import add_pools, pool_name
 from otel_gap.threads.readers.python_source import LockName, SourceLine, Sources
 from otel_gap.threads.readers.python_stdlib_locks import stdlib_locks
-from otel_gap.waits.clients import holds_connection
-from otel_gap.waits.model import SLEEP, Frame, On, Stack, Wait
+from otel_gap.waits.clients import holds_connection, peer_called
+from otel_gap.waits.model import SOCKET, Frame, On, Stack, Wait
 from otel_gap.waits.modules import library_module, standard_module
 from otel_gap.waits.python import in_kafka_callback, standard_call, thread_wait, worker_depth
 
@@ -76,17 +76,24 @@ def _link_locks(threads: list[Thread], sources: Sources) -> dict[Frame, list[Thr
         if takes:
             takers.append((thread, takes, False))
         elif own and (own[0] == thread.stack[0] or standard_call(thread.stack[0]) == "threading.__enter__"):
-            if not (line := lines[0]) and _reenters_from_finalizer(thread.stack):
-                thread.wait = Wait(On.LOCK, "what seems to be a lock", thread.id, proven=False)
+            if (line := lines[0]) and line.takes:
+                takers.append((thread, line.takes, True))
+            elif wait := (line.waits if line else None) or _wait_by_frames(thread, has_source=bool(line)):
+                thread.wait = wait
             elif not line:
                 unexplained[own[0]].append(thread)
-            elif line.takes:
-                takers.append((thread, line.takes, True))
-            elif line.sleeps:
-                thread.wait = SLEEP
     for thread, lock, is_sure in takers:
         thread.wait = _lock_wait(thread, lock, holders[lock], is_sure=is_sure)
     return unexplained
+
+
+def _wait_by_frames(thread: Thread, *, has_source: bool) -> Wait | None:
+    """What a thread that stands still inside C code seems to wait for."""
+    if library_module(thread.stack[0]) and peer_called(thread.stack[:4]):
+        return replace(SOCKET, proven=False)
+    if not has_source and _reenters_from_finalizer(thread.stack):
+        return Wait(On.LOCK, "what seems to be a lock", thread.id, proven=False)
+    return None
 
 
 def _reenters_from_finalizer(stack: Stack) -> bool:

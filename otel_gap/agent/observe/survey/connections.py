@@ -25,7 +25,9 @@ def _holds_one(live: LiveThread) -> bool:
         if may_have_sites(frame.f_code)
         for expression in sites_of(frame.f_code).entered(offset)
     ]
-    return holds_connection(blocks) or (live.is_readable and any(_has_one_open(frame) for frame, _ in own))
+    # Reading a variable can keep its value alive, which a thread that is at work should be spared.
+    is_readable = live.is_readable and live.thread.wait is not None
+    return holds_connection(blocks) or (is_readable and any(_has_one_open(frame) for frame, _ in own))
 
 
 def _has_one_open(frame: FrameType) -> bool:

@@ -187,6 +187,22 @@ def silent_socket():
     requests(5, fetch)
 
 
+def silent_raw_socket():
+    def fetch():
+        connection = socket.create_connection(server.getsockname())
+        connection.recv(1)
+
+    server = socket.create_server(("127.0.0.1", 0))
+    requests(5, fetch)
+
+
+def silent_redis():
+    import redis
+
+    server = socket.create_server(("127.0.0.1", 0))
+    requests(5, lambda: redis.Redis(*server.getsockname(), socket_timeout=None).get("cart"))
+
+
 def kafka_metadata():
     import kafka
 
