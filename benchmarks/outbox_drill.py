@@ -116,7 +116,7 @@ class ReplicatedRedis:
 
 
 class Drill:
-    def __init__(self, stack, messages, real, database):
+    def __init__(self, stack, messages, rounds, real, database):
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="outbox-drill-")))
         for name in (*LOGS, "quota"):
             (self.folder / name).touch()
@@ -137,7 +137,7 @@ class Drill:
 
         needs = {"failover": self.redis, "redis": self.redis, "clock": self.database}
         self.faults = [fault for fault in FAULTS if needs.get(fault, True)]
-        self.rounds = min(math.ceil(messages / 10_000), 4)
+        self.rounds = rounds or min(math.ceil(messages / 10_000), 4)
         self.slice = messages / (self.rounds * len(self.faults))
 
         # Minutes become seconds. The lease stays longer than a delivery, and no retry limit is met.
@@ -379,6 +379,7 @@ class Drill:
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--messages", type=int, default=2000, metavar="N")
+    parser.add_argument("--rounds", type=int, choices=range(1, 5), help="by default 1 for each 10,000")
     parser.add_argument("--real", action="store_true", help="use Apache Kafka, Redis and by default MariaDB")
     parser.add_argument("--database", choices=DATABASES)
     parser.add_argument(
@@ -396,7 +397,7 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     started = time.monotonic()
     with ExitStack() as stack, suppress(KeyboardInterrupt):
-        result = Drill(stack, arguments.messages, arguments.real, database).run()
+        result = Drill(stack, arguments.messages, arguments.rounds, arguments.real, database).run()
         print(json.dumps(result | {"seconds": round(time.monotonic() - started, 1)}, indent=2))
         overruns = [failover["seconds"] - FAILOVER_SECONDS for failover in result["failovers"]]
         overruns.append(result["slowest_send_s"] - result["send_deadline_s"])

@@ -159,17 +159,25 @@ class Database:
     def __init__(self, url: str, table: sa.Table, timeout: float) -> None:
         self._url, self._table = _parse(url), table
         # The limit for drivers and servers comes just after the deadline. They count ms in 32 bits.
-        self._grace = min(math.ceil(timeout) + 1, 2_000_000)
-        self._engine = _engine(self._url, self._grace)
+        self._driver_timeout = min(math.ceil(timeout) + 1, 2_000_000)
+        self._engine = _engine(self._url, self._driver_timeout)
         self._is_prepared = False
         self.dialect = self._url.get_backend_name()
         self.clock = sa.literal_column(_CLOCKS[self.dialect], sa.DateTime)
+        self._read_clock: sa.Executable = sa.select(self.clock)
+        self._read_clock_and_limit = self._read_clock
+        if self.dialect == "postgresql":
+            # It does not notice that a client has left, so calls given up on would pile up behind a lock.
+            limit = sa.func.set_config("statement_timeout", f"{self._driver_timeout}s", True)
+            self._read_clock_and_limit = sa.select(self.clock, limit)
         shown = sa.URL.create(self.dialect, None, None, self._url.host, self._url.port, self._url.database)
         self.name = f"SQL at {shown}"
         self._runner = DeadlineRunner(self.name, timeout)
         self._fork_lock: Callable[[], AbstractContextManager[None]] = nullcontext
         if self.dialect == "sqlite":
-            self._fork_lock = ForkLock(self._url.database or "", self._engine.dispose, self._grace).held
+            self._fork_lock = ForkLock(
+                self._url.database or "", self._engine.dispose, self._driver_timeout
+            ).held
         after_fork(self._leave_connections_to_parent)
 
     def run(self, work: Callable[[sa.Connection, datetime], T], *, creates_table: bool = True) -> T:
@@ -180,7 +188,7 @@ class Database:
             with self._fork_lock():
                 try:
                     with self._reporting_failures():
-                        now = self._begin(checkout, creates_table, limits_statements=True)
+                        now = self._begin(checkout, self._read_clock_and_limit, creates_table)
                         result = work(checkout.connection, now)
                         checkout.check()
                         checkout.connection.commit()
@@ -209,7 +217,7 @@ class Database:
 
         with self._fork_lock():
             try:
-                step(partial(self._begin, checkout, True, limits_statements=False))
+                step(partial(self._begin, checkout, self._read_clock, True))
                 yield checkout.connection, step
             finally:
                 try:
@@ -241,22 +249,18 @@ class Database:
                 self._engine.dispose()  # after a failover, open connections lead to a read-only server
             raise OutboxError(f"{self.name} failed: {describe(error)}") from None
 
-    def _begin(self, checkout: _Checkout, creates_table: bool, *, limits_statements: bool) -> datetime:
+    def _begin(self, checkout: _Checkout, query: sa.Executable, creates_table: bool) -> datetime:
         """The database's time. Reading it also finds a pooled connection that the server has closed."""
-        columns: list[sa.ColumnElement[Any]] = [self.clock]
-        if limits_statements and self.dialect == "postgresql":
-            # It does not notice that a client has left, so calls given up on would pile up behind a lock.
-            columns.append(sa.func.set_config("statement_timeout", f"{self._grace}s", True))
         try:
-            now: datetime = checkout.open(self._engine).execute(sa.select(*columns)).one()[0]
+            now: datetime = checkout.open(self._engine).execute(query).one()[0]
         except sa.exc.DBAPIError as error:
             if checkout.is_cancelled or not (error.connection_invalidated and error.statement):
                 raise
             checkout.close()
-            now = checkout.open(self._engine).execute(sa.select(*columns)).one()[0]
+            now = checkout.open(self._engine).execute(query).one()[0]
         if creates_table and not self._is_prepared:
             self._prepare(checkout.connection)
-            now = checkout.connection.execute(sa.select(*columns)).one()[0]
+            now = checkout.connection.execute(query).one()[0]
         return now
 
     def _leave_connections_to_parent(self) -> None:

@@ -182,7 +182,9 @@ class RedisConnection:
                 raise copies
             self._log_once(f"{self.name} refuses WAIT, so a failover can lose the last messages")
         elif copies < needed:
-            raise redis.RedisError(f"{copies} of {needed} replicas took the write in time")
+            raise redis.RedisError(
+                f"{copies} of {needed} replicas took the write in time (see redis_replicas)"
+            )
 
     def _connect(self) -> _Server:
         options: dict[str, Any] = {
