@@ -25,13 +25,13 @@ servers: .venv/.dev
 	nice $(BIN)/python -m tests.servers
 
 test-together: .venv/.dev
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --durations 10 $(addprefix --ignore=,$(ALONE))
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --durations 10 $(SELECT) $(addprefix --ignore=,$(ALONE))
 
 test-alone: .venv/.dev
-	$(BIN)/pytest --durations 10 $(ALONE)
+	$(BIN)/pytest --durations 10 $(SELECT) $(ALONE)
 
 test-quick: .venv/.dev
-	$(BIN)/pytest -m "not slow"
+	$(MAKE) --no-print-directory --keep-going test-together test-alone SELECT='-m "not slow"'
 
 # Branch coverage of the quick tests, or of others: make coverage TESTS=tests/outbox
 TESTS ?= -m "not slow"
