@@ -37,6 +37,7 @@ from otel_gap.outbox.message import shard_of
 from otel_gap.outbox.redis_store import DEFAULT_PREFIX, RedisStore
 from otel_gap.outbox.sql_store import SqlStore
 from otel_gap.outbox.status import measure
+from tests.outbox.support import rows
 from tests.servers import free_port
 from tests.servers.clock import skewed_python
 from tests.servers.forwarder import Forwarder
@@ -142,6 +143,7 @@ class Drill:
 
         # Minutes become seconds. The lease stays longer than a delivery, and no retry limit is met.
         due, lease = (15, "9s") if real else (2, "3s")
+        self.due = due
         config = {"inbox": inbox, "port": free_port(), "spacing": max(SLICE_SECONDS / self.slice, 0.001)}
         relay = [
             sys.executable,
@@ -205,7 +207,12 @@ class Drill:
 
             getattr(self, f"break_{fault}")(send_burst, number // len(self.faults))
             self.send_until(end, allowed=end)
-        self.wait(self.backlog, patience=120)
+        # A message that met several faults in a row has backed off, and its next retry may be minutes away.
+        retries = max((row.retry_count for row in rows(self.stores[1]).values()), default=0)
+        print(f"{self.backlog()} are left, retried up to {retries} times", file=sys.stderr)
+        if not self.wait(self.backlog, patience=120 + self.due * 2**retries):
+            for row in list(rows(self.stores[1]).values())[:20]:
+                print(row.id, row.type, row.retry_count, row.due_at, row.last_error, file=sys.stderr)
         return self.result()
 
     def break_consumer(self, send_burst, _):
