@@ -1,4 +1,4 @@
-"""`otel-gap serve`"""
+"""`otel-gap serve`: receive OTLP, and serve its gaps as metrics, pages and JSON."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""`otel-gap threads`."""
+"""`otel-gap threads`: diagnose stalls in thread dumps."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -12,7 +12,7 @@ from otel_gap.errors import InputError
 
 
 class DiagnosisFormat(StrEnum):
-    """What `--format` takes."""
+    """The choices of `--format`."""
 
     TEXT = "text"
     JSON = "json"

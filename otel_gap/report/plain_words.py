@@ -14,7 +14,7 @@ from otel_gap.durations import format_ms
 from otel_gap.report import wording
 from otel_gap.report.baseline_caveat import baseline_caveat
 from otel_gap.report.terminal import printable
-from otel_gap.threads.result import Diagnosis, StallKind
+from otel_gap.threads.result import Diagnosis, StallKind, Proof
 
 # Each continues "It lost 4 s, ...".
 CAUSES: dict[str, str] = {
@@ -48,10 +48,6 @@ PHASES: dict[str, str] = {
     Phase.CALLBACK: "your callbacks",
 }
 
-_STALLS = {
-    StallKind.POOL_STARVATION: "A thread pool seems to wait for work that is queued on itself",
-    StallKind.BLOCKED: "A thread seems to be stuck",
-}
 _NAME_FIELDS = (
     *("service", "namespace", "environment", "instance", "span", "after", "before", "within"),
     *("peer", "repeated", "holder", "root", "topic"),
@@ -81,16 +77,32 @@ def with_short_names(record: _Record) -> _Record:
 def threads_answer(diagnosis: Diagnosis) -> str:
     """Every deadlock is counted, and so is every other stall."""
     if not diagnosis.stalls:
-        return "No stall seen, but mind the warning." if diagnosis.warnings else "No stall in these threads."
+        if diagnosis.warnings:
+            return "No stall seen, but mind the warning."
+        return (
+            "No stall seen, but some waits may be the start of one."
+            if diagnosis.undecided
+            else "No stall in these threads."
+        )
     deadlocks = [stall for stall in diagnosis.stalls if stall.kind == StallKind.DEADLOCK]
     named = deadlocks or diagnosis.stalls[:1]
-    what = f"There are {len(named):,} deadlocks" if len(named) > 1 else "There is a deadlock"
-    others = len(diagnosis.stalls) - len(named)
-    # In a deadlock, the root is held up like the rest.
-    blocked = sum(stall.blocked for stall in named) + len(deadlocks)
+    blocked, others = sum(stall.blocked for stall in named), len(diagnosis.stalls) - len(named)
+    if deadlocks:
+        what = f"There are {len(named):,} deadlocks" if len(named) > 1 else "There is a deadlock"
+        if inferred := sum(stall.basis == Proof.INFERRED for stall in deadlocks):
+            what += " (inferred)" if inferred == len(deadlocks) else f" ({inferred:,} inferred)"
+        blocked += sum(1 + stall.peers for stall in deadlocks)  # the root is held up like the rest
+    elif named[0].kind == StallKind.POOL_STARVATION:
+        what = "A thread pool seems to wait for work that is queued on itself"
+    else:
+        what = (
+            f"{named[0].peers + 1:,} threads seem to be stuck"
+            if named[0].peers
+            else "A thread seems to be stuck"
+        )
     behind = f", with {wording.counted(blocked, 'thread')} held up" if blocked else ""
     besides = f", and {wording.counted(others, 'other stall')}" if others else ""
-    return f"{what if deadlocks else _STALLS[named[0].kind]}{behind}{besides}."
+    return f"{what}{behind}{besides}."
 
 
 def answer(result: Result) -> str:

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from html import unescape
 
 import pytest
@@ -13,8 +14,11 @@ from otel_gap.report.html import render_diagnosis, render_report
 from otel_gap.report.html.chain import lay_out
 from otel_gap.report.links import check_trace_url, trace_link
 from otel_gap.threads.dumps import diagnose_files
+from otel_gap.threads.result import Link
+from otel_gap.threads.wording import what_was_checked
 from tests.analysis.builders import server, span, trace, waiting_request
 from tests.report.samples import CHAIN, STOCK, analysis_of, cliff, shop, stall, words_of
+from tests.support import INCIDENTS
 
 
 def page_of(*traces, **options):
@@ -53,6 +57,16 @@ def test_the_headline_of_a_dump_counts_every_deadlock(tmp_path):
     dump.write_text("".join(thread(f"a{n}", n, n + 1) + thread(f"b{n}", n + 1, n) for n in (1, 3, 5)))
     page = render_diagnosis(diagnose_files([str(dump)]))
     assert answer_of(page) == "There are 3 deadlocks, with 6 threads held up."
+
+
+def test_a_dump_without_a_stall_says_what_was_checked_and_what_is_in_doubt():
+    healthy = diagnose_files([str(INCIDENTS / "jdk17-bulk-writer-healthy.txt")])
+    assert what_was_checked(healthy) in words_of(render_diagnosis(healthy))
+    wait = Link(thread="a", count=8, waits_for=None, held_by=None, at=None, basis="inferred", text="8 wait")
+    page = render_diagnosis(replace(healthy, warnings=(), undecided=(wait,)))
+    assert answer_of(page) == "No stall seen, but some waits may be the start of one."
+    assert "start of a stall 8 wait" in words_of(page)
+    assert "mind the warning" in answer_of(render_diagnosis(replace(healthy, warnings=("cut off",))))
 
 
 def test_a_very_long_name_leaves_room_for_the_cause_and_keeps_its_end():
@@ -100,6 +114,12 @@ def test_a_chain_points_back_to_its_root_and_dashes_what_is_inferred():
     steps = lay_out(CHAIN, "timer").steps
     assert [(step.is_root, step.proven) for step in steps] == [(False, True), (True, False), (False, False)]
     assert [step.target for step in steps] == [1, 2, 1]
+
+
+def test_all_who_wait_for_a_pool_point_to_it():
+    waiting = [{"thread": name, "count": 4, "waits_for": "a connection"} for name in "ab"]
+    steps = lay_out([*waiting, {"thread": "the connection pool", "count": 0}], "b").steps
+    assert [step.target for step in steps] == [2, 2, None]
 
 
 def test_a_chain_of_the_wrong_types_is_drawn_as_far_as_it_can_be():

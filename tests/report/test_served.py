@@ -61,7 +61,9 @@ def shop(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def guarded(tmp_path_factory):
-    with receiver(tmp_path_factory.mktemp("guarded"), *OPTIONS, token=TOKEN) as served:
+    """With a token, and with a store where `shop` has only its memory."""
+    folder = tmp_path_factory.mktemp("guarded")
+    with receiver(folder, *OPTIONS, "--store", str(folder / "history.db"), token=TOKEN) as served:
         served.session.headers["Authorization"] = f"Bearer {TOKEN}"
         yield served
 
@@ -202,6 +204,14 @@ def test_it_updates_by_itself_and_keeps_the_readers_place(shop, page):
     send(shop, request("GET /c", 2500, 1, service="wide"))  # the open finding rises to the top
     wait_for_update(page, lambda: "2.50 s" in finding.locator(".gaps").inner_text())
     expect(row).to_be_focused()
+
+    page.evaluate(
+        "history.replaceState(null, '', `?service=shop-admin${location.hash}`)"
+    )  # as if it had aged out
+    wait_for_update(page, lambda: "the open finding has left" in page.locator("#updates").inner_text())
+    expect(row).to_be_visible()
+    page.get_by_role("button", name="Resume").click()
+    expect(sites(page)).to_have_text(["GET /admin"])
 
     page.context.set_offline(True)
     wait_for_update(page, lambda: "Not updated since" in page.locator("#updates").inner_text())

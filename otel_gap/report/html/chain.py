@@ -41,11 +41,11 @@ def lay_out(links: Sequence[Mapping[str, Any]], root: str | None) -> Chain:
     threads = [_text(link, "thread") for link in shown]
     steps, detours = [], 0
     for number, link in enumerate(shown):
-        holder, following = _text(link, "held_by"), shown[number + 1 : number + 2]
+        holder = _text(link, "held_by")
         target = threads.index(holder) if holder and holder in threads else None
-        # A queue is no thread, and so holds nothing: that the step before needs it is a guess.
-        guessed = not holder and any(each.get("count") == 0 for each in following)
-        target = number + 1 if guessed else target
+        queue = None if holder else _queue_after(shown, number)
+        guessed = queue is not None
+        target = queue if guessed else target
         detours += target not in (None, number + 1)
         count = link.get("count")
         steps.append(
@@ -64,6 +64,19 @@ def lay_out(links: Sequence[Mapping[str, Any]], root: str | None) -> Chain:
             )
         )
     return Chain(steps=steps, left_out=len(links) - len(shown))
+
+
+def _queue_after(links: Sequence[Mapping[str, Any]], number: int) -> int | None:
+    """The queue or pool that follows this step and any others that wait for the same.
+
+    It is no thread, and so holds nothing: that these steps need it is a guess.
+    """
+    for later in range(number + 1, len(links)):
+        if links[later].get("count") == 0:
+            return later
+        if links[later].get("waits_for") != links[number].get("waits_for"):
+            break
+    return None
 
 
 def _text(link: Mapping[str, Any], key: str) -> str:

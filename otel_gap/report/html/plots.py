@@ -159,7 +159,7 @@ def _plot(
             if not isnan(value) and (value or dotted)
         ],
         column_width=round(85 / bins, 2),
-        ticks=[Mark(place, across(edges[bins * place // 100])) for place in (0, 50, 100)],
+        ticks=[Mark(round(at / bins * 100, 2), across(edges[at])) for at in sorted({0, bins // 2, bins})],
         levels=[Mark(0, up(top)), Mark(50, up(top / 2)), Mark(100, "0")],
         events=list(events),
         dotted=dotted,
