@@ -14,7 +14,7 @@ from otel_gap.durations import format_ms
 from otel_gap.report import wording
 from otel_gap.report.baseline_caveat import baseline_caveat
 from otel_gap.report.terminal import printable
-from otel_gap.threads.result import Diagnosis, StallKind, Proof
+from otel_gap.threads.result import Diagnosis, Proof, StallKind
 
 # Each continues "It lost 4 s, ...".
 CAUSES: dict[str, str] = {

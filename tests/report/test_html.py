@@ -14,7 +14,7 @@ from otel_gap.report.html import render_diagnosis, render_report
 from otel_gap.report.html.chain import lay_out
 from otel_gap.report.links import check_trace_url, trace_link
 from otel_gap.threads.dumps import diagnose_files
-from otel_gap.threads.result import Link
+from otel_gap.threads.result import ChainLink
 from otel_gap.threads.wording import what_was_checked
 from tests.analysis.builders import server, span, trace, waiting_request
 from tests.report.samples import CHAIN, STOCK, analysis_of, cliff, shop, stall, words_of
@@ -62,7 +62,9 @@ def test_the_headline_of_a_dump_counts_every_deadlock(tmp_path):
 def test_a_dump_without_a_stall_says_what_was_checked_and_what_is_in_doubt():
     healthy = diagnose_files([str(INCIDENTS / "jdk17-bulk-writer-healthy.txt")])
     assert what_was_checked(healthy) in words_of(render_diagnosis(healthy))
-    wait = Link(thread="a", count=8, waits_for=None, held_by=None, at=None, basis="inferred", text="8 wait")
+    wait = ChainLink(
+        thread="a", count=8, waits_for=None, held_by=None, at=None, basis="inferred", text="8 wait"
+    )
     page = render_diagnosis(replace(healthy, warnings=(), undecided=(wait,)))
     assert answer_of(page) == "No stall seen, but some waits may be the start of one."
     assert "start of a stall 8 wait" in words_of(page)

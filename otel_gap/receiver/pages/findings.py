@@ -91,6 +91,7 @@ class _ServedSections(Sections):
         super().__init__(overview.result, TraceLinks(trace_url, served=True))
         self._overview, self._query = overview, query
         self._names = {name: getattr(query, name) for name in Service._fields}
+        self._time_links: dict[tuple[float, float], str] = {}
         if wanted := {name: parameters[name] for name in _NAMING_A_FINDING if parameters.get(name)}:
             self.asked_for = [
                 number
@@ -112,7 +113,9 @@ class _ServedSections(Sections):
         return findings_address(times | self._names | {"finding": self.key(number)})
 
     def time_link(self, start_ns: float, end_ns: float) -> str:
-        return findings_address(between(start_ns, end_ns) | self._names)
+        if (start_ns, end_ns) not in self._time_links:  # every chart has the same bins
+            self._time_links[start_ns, end_ns] = findings_address(between(start_ns, end_ns) | self._names)
+        return self._time_links[start_ns, end_ns]
 
     def course(self, number: int) -> series.Bins:
         return series.Bins(self._overview.course_edges, self._overview.courses[number])
