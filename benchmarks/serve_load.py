@@ -2,7 +2,8 @@
 """Loads `otel-gap serve` for a while, and sets its rate and totals against `otel-gap analyze`.
 
 The same export is sent again and again with fresh trace ids, as fast as the receiver takes it. Exits with 1
-if the rate is under a quarter of analyze's, memory grows by over a tenth, or the totals differ. Needs Linux.
+if the rate is under a quarter of analyze's, memory grows by over a tenth, or the totals differ; with --keep,
+also if the store leaves under 85% of the rate, or its files grow by over a tenth. Needs Linux.
 """
 
 import argparse
@@ -19,6 +20,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
@@ -101,40 +103,55 @@ def scrape(address):
     return totals
 
 
+def children(pid):
+    return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+
+
 def resident_mib(pid):
     """With its decoding processes."""
     own = int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
-    return own + sum(map(resident_mib, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+    return own + sum(map(resident_mib, children(pid)))
 
 
-def load(bodies, protocol, seconds):
-    command = [*OTEL_GAP, "serve", "--http-port", "0", "--grpc-port", "0"]
+@contextmanager
+def serving(*options):
+    """The process, and its HTTP and gRPC addresses."""
+    command = [*OTEL_GAP, "serve", "--http-port", "0", "--grpc-port", "0", *options]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as server:
         try:
-            addresses = re.findall(r"127\.0\.0\.1:\d+", server.stderr.readline())
-            sender, encode = Sender(protocol, *addresses), str.encode if protocol == "json" else bytes.fromhex
-            memory, done = [], threading.Event()
-
-            def watch():
-                while not done.wait(1):
-                    memory.append(resident_mib(server.pid))
-                    if len(memory) % 15 == 1:
-                        scrape(addresses[0])
-
-            threading.Thread(target=watch, daemon=True).start()
-            rounds, started = 0, time.monotonic()
-            with ThreadPoolExecutor(SENDERS) as pool:
-                while time.monotonic() - started < seconds:
-                    rounds += 1
-                    old, new = encode(MARK), encode(f"{rounds:012x}")
-                    list(pool.map(lambda body: sender.send(body.replace(old, new)), bodies))  # noqa: B023
-            done.set()
-            server.send_signal(signal.SIGTERM)
-            next(line for line in server.stderr if line.startswith("Stopping"))
-            elapsed = time.monotonic() - started  # until the last span was analysed
-            return rounds, elapsed, memory, scrape(addresses[0])
+            yield server, *re.findall(r"127\.0\.0\.1:\d+", server.stderr.readline())
         finally:
             server.kill()
+
+
+def load(bodies, protocol, seconds, keep=None):
+    """With a store if `keep` is given. The samples are of memory and of disk, in MiB."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        serving(*["--store", f"{folder}/gaps.db", "--keep", keep] * bool(keep)) as (server, *addresses),
+    ):
+        sender, encode = Sender(protocol, *addresses), str.encode if protocol == "json" else bytes.fromhex
+        memory, done = [], threading.Event()
+
+        def watch():
+            while not done.wait(1):
+                disk = sum(path.stat().st_size for path in Path(folder).iterdir()) / 2**20
+                memory.append((resident_mib(server.pid), disk))
+                if len(memory) % 15 == 1:
+                    scrape(addresses[0])
+
+        threading.Thread(target=watch, daemon=True).start()
+        rounds, started = 0, time.monotonic()
+        with ThreadPoolExecutor(SENDERS) as pool:
+            while time.monotonic() - started < seconds:
+                rounds += 1
+                old, new = encode(MARK), encode(f"{rounds:012x}")
+                list(pool.map(lambda body: sender.send(body.replace(old, new)), bodies))  # noqa: B023
+        done.set()
+        server.send_signal(signal.SIGTERM)
+        next(line for line in server.stderr if line.startswith("Stopping"))
+        elapsed = time.monotonic() - started  # until the last span was analysed
+        return rounds, elapsed, memory, scrape(addresses[0])
 
 
 def totals_agree(totals, report, rounds):
@@ -149,11 +166,17 @@ def totals_agree(totals, report, rounds):
     return all(abs(totals[key] - expected[key]) <= rounding * key[0].endswith("_sum") for key in keys)
 
 
+def second_and_last_quarter(samples):
+    quarter = len(samples) // 4
+    return median(samples[quarter : 2 * quarter]), median(samples[-quarter:])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--spans", type=int, default=1_000_000, help="in the export")
     parser.add_argument("--protocol", choices=["protobuf", "json", "grpc"], default="protobuf")
+    parser.add_argument("--keep", help="then run again with --store and this --keep, such as 1m")
     arguments = parser.parse_args()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or `analyze` would be slower than once installed
 
@@ -163,10 +186,9 @@ def main():
         report, analyze_seconds = analyze(path)
         with path.open("rb") as lines:
             bodies = list(lines if arguments.protocol == "json" else map(as_protobuf, lines))
-    rounds, seconds, memory, totals = load(bodies, arguments.protocol, arguments.seconds)
-
-    quarter = len(memory) // 4
-    early, late = median(memory[quarter : 2 * quarter]), median(memory[-quarter:])
+    rounds, seconds, samples, totals = load(bodies, arguments.protocol, arguments.seconds)
+    memory = [each for each, _ in samples]
+    early, late = second_and_last_quarter(memory)
     result = {
         "protocol": arguments.protocol,
         "seconds": round(seconds),
@@ -184,8 +206,20 @@ def main():
         "late_spans": int(totals["serve_spans_total", "late"]),
         "totals_equal": totals_agree(totals, report, rounds),
     }
+    passed = result["totals_equal"] and result["rate_ratio"] >= 0.25 and result["memory_ratio"] <= 1.1
+    if arguments.keep:
+        rounds, seconds, samples, totals = load(bodies, arguments.protocol, arguments.seconds, arguments.keep)
+        memory, disk = map(second_and_last_quarter, zip(*samples, strict=True))
+        stored = result["with_store"] = {
+            "share_of_rate": round(rounds * report["spans"] / seconds / result["serve_spans_per_s"], 3),
+            "memory_mib": list(map(round, memory)),
+            "disk_mib": [round(each, 1) for each in disk],
+            "all_stored": totals["serve_history_spans_total", "stored"] == rounds * report["spans"],
+        }
+        passed &= stored["all_stored"] and stored["share_of_rate"] >= 0.85
+        passed &= all(late <= 1.1 * early for early, late in (memory, disk))
     print(json.dumps(result, indent=2))
-    sys.exit(not (result["totals_equal"] and result["rate_ratio"] >= 0.25 and result["memory_ratio"] <= 1.1))
+    sys.exit(not passed)
 
 
 if __name__ == "__main__":

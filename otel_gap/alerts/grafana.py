@@ -37,7 +37,7 @@ def grafana_files(rules: RuleSet, datasource: str, outbox: bool) -> dict[str, st
 
 
 def _rule(rules: RuleSet, rule: Rule, datasource: str) -> dict[str, Any]:
-    query = {"expr": incidents.expression(rule, rules.rules, rules.names), "instant": True, "range": False}
+    query = {"expr": incidents.expression(rule, rules), "instant": True, "range": False}
     # The query returns a series only when it should fire, and its value may be zero.
     any_value = {"type": "math", "expression": "is_number($A) || is_nan($A) || is_inf($A)"}
     return {

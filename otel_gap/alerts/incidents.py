@@ -5,31 +5,51 @@ A rule reads Prometheus's own `ALERTS` series, so this needs nothing of Alertman
 
 from collections.abc import Sequence
 
+from otel_gap.alerts import streams
 from otel_gap.alerts.conditions import Labels
-from otel_gap.alerts.model import Rule
+from otel_gap.alerts.model import Rule, RuleSet
 from otel_gap.alerts.promql import (
     SERVICE,
     SERVICE_KEY,
+    SERVICE_NAME,
+    SOURCE,
     Names,
     aggregated,
     enclosed,
+    equals,
     label_replace,
     quoted,
     window,
 )
 from otel_gap.alerts.replay import AFTER_PAGE_MINUTES, AFTER_PEER_MINUTES
 
-SERVICE_NAME = "otel_gap.service"  # without the namespace, which `job` has on some alerts only
 _SAME_SERVICE = (SERVICE_NAME, *SERVICE_KEY[1:])
 
 
-def expression(rule: Rule, rules: Sequence[Rule], names: Names) -> str:
+def expression(rule: Rule, rules: RuleSet) -> str:
+    names = rules.names
+    body = _untold(rule, rules.rules, names)
+    if not (rule.is_symptom and rules.copied_labels):
+        return body
+    same, by = names.labels(_SAME_SERVICE), (*_SAME_SERVICE, *rules.copied_labels)
+    calls = streams.OPERATIONS.count().where(equals(SOURCE, "serve")).selector(names)
+    # One series for each service, or the join would fail. A service with none still has its alert.
+    labelled = enclosed(f"topk by ({same}) ", f"1,\n{aggregated('group', names, by, _named(calls, names))}")
+    body, copied = enclosed("", body), names.labels(rules.copied_labels)
+    return f"{body}\n* on ({same}) group_left ({copied}) {labelled}\nor on ({same}) {body}"
+
+
+def _named(body: str, names: Names) -> str:
+    return label_replace(body, names.label(SERVICE_NAME), names.label(SERVICE), "(?s)(?:.*/)?(.+)")
+
+
+def _untold(rule: Rule, rules: Sequence[Rule], names: Names) -> str:
     """The rule's condition, less what another alert of the same service has told already."""
     body = rule.condition.expression(names)
     if not rule.is_symptom:
         return body
     same, own = names.labels(_SAME_SERVICE), f"alertname={quoted(rule.name)}"
-    body = label_replace(body, names.label(SERVICE_NAME), names.label(SERVICE), "(?s)(?:.*/)?(.+)")
+    body = _named(body, names)
     # One of the spans that meet it, and the same one for as long as it does: that one sums to 3.
     by = (*rule.condition.by, SERVICE_NAME)
     votes = aggregated("sum", names, by, f"2 * {aggregated('group', names, by, body)}\nor ALERTS{{{own}}}")

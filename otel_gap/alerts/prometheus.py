@@ -34,7 +34,7 @@ def _groups(rules: RuleSet) -> dict[str, Any]:
     written = [
         {
             "alert": rule.name,
-            "expr": incidents.expression(rule, rules.rules, rules.names),
+            "expr": incidents.expression(rule, rules),
             **({"for": window(rule.hold_minutes)} if rule.hold_minutes else {}),
             "labels": rules.templates(rules.labels(rule)),
             "annotations": rules.templates(rules.annotations(rule)),
@@ -74,7 +74,7 @@ def _test(rules: RuleSet, group: list[Rule], fires: bool) -> dict[str, Any]:
         alert = {
             "exp_labels": {names.label(name): value for name, value in on_alert.items() if value}
             | expanded(rules.labels(rule), labels),
-            "exp_annotations": expanded(rules.annotations(rule), labels),
+            "exp_annotations": expanded(rules.annotations(rule), on_alert),
         }
         at = window(condition.met_at + rule.hold_minutes)
         checks.append({"eval_time": at, "alertname": rule.name, "exp_alerts": [alert] if fires else []})

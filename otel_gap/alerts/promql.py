@@ -9,6 +9,7 @@ from otel_gap.alerts.choices import Translation
 from otel_gap.conventions import ENVIRONMENT, NAMESPACE
 
 SERVICE = "service.name"  # stands for whichever label the route gives the service
+SERVICE_NAME = "otel_gap.service"  # without the namespace, which `job` has on some alerts only
 SOURCE = "otel_gap.source"  # "serve" on the receiver's series; the agent's have none
 SERVICE_KEY = (SERVICE, NAMESPACE, ENVIRONMENT)  # services that differ in any of these are never added up
 

@@ -1,4 +1,9 @@
-"""A site's thresholds. A percentile would learn the incident as normal, so they are set under it instead."""
+"""A site's thresholds. A percentile would learn the incident as normal, so they are set under it instead.
+
+The incident is the site's gaps or, if short ones recur throughout the export, only those that stand out. The
+threshold is the highest bucket edge well under the incident's typical gap, raised if routine gaps cross it.
+The budget is lowered from 1% until the export's worst stretch is twice what the fast burn needs.
+"""
 
 from dataclasses import dataclass
 

@@ -1,5 +1,6 @@
 """Writes the rules for an analysis to files."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,11 +14,10 @@ from otel_gap.alerts.evidence import choose_sites
 from otel_gap.alerts.gap_rules import gap_rules
 from otel_gap.alerts.grafana import grafana_files
 from otel_gap.alerts.health_rules import health_rules, lag_rule, outbox_rules
-from otel_gap.alerts.incidents import SERVICE_NAME
 from otel_gap.alerts.model import Rule, RuleSet
 from otel_gap.alerts.observed import observe
 from otel_gap.alerts.prometheus import operator_files, prometheus_files
-from otel_gap.alerts.promql import CLASSIC_LABEL, Names
+from otel_gap.alerts.promql import CLASSIC_LABEL, SERVICE_NAME, Names
 from otel_gap.errors import InputError
 
 if TYPE_CHECKING:
@@ -62,6 +62,8 @@ def write_alerts(
     offset_metric: str | None = None,
     outbox: bool = False,
     datasource: str = "prometheus",
+    serve_url: str | None = None,
+    copy_labels: Sequence[str] = (),
 ) -> Written:
     """Write rules that fire on the findings of `analysis`, or only the default rules if it is None.
 
@@ -70,6 +72,10 @@ def write_alerts(
     """
     if offset_metric and not lag_metric:
         raise InputError("--offset-metric needs --lag-metric")
+    if serve_url is not None and not re.fullmatch(r"https?://[^\s/?#]+(/[^\s?#]*)?", serve_url):
+        raise InputError(
+            "--serve-url takes the address of the page of `serve`, such as https://gaps.example.com"
+        )
     observed = observe(analysis._result) if analysis is not None else None
     chosen = choose_sites(observed.sites if observed else ())
     every = [
@@ -84,6 +90,8 @@ def write_alerts(
         severity=severity,
         extra_labels=labels or {},
         runbook_url=runbook_url,
+        serve_url=serve_url,
+        copied_labels=tuple(dict.fromkeys(name.replace(".", "_") for name in copy_labels)),
     )
     _check_labels(rules)
     match RuleFormat.named(format):
@@ -116,12 +124,16 @@ def _fired(rules: Sequence[Rule]) -> dict[str, int | None]:
 
 
 def _check_labels(rules: RuleSet) -> None:
-    for name in (rules.names.service_label, *rules.extra_labels):
+    for name in (rules.names.service_label, *rules.extra_labels, *rules.copied_labels):
         if not CLASSIC_LABEL.fullmatch(name) or name.startswith("__"):
             raise InputError(f"{name!r} cannot name a label: use letters, digits and underscores")
     used = {rules.names.label(name) for rule in rules.rules for name in (*rule.condition.by, *rule.labels)}
+    used |= {"alertname", rules.names.label(SERVICE_NAME)}
+    for name in rules.copied_labels:
+        if name in (*used, *rules.extra_labels, "severity"):
+            raise InputError(f"--copy-label {name}: the alerts have that label already")
     for name, value in rules.extra_labels.items():
-        if name in used or name in ("alertname", rules.names.label(SERVICE_NAME)):
+        if name in used:
             raise InputError(f"--label {name}: the alerts have that label already")
         if not value:
             raise InputError(f"--label {name} has no value: give NAME=VALUE")

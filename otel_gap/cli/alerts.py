@@ -58,6 +58,13 @@ def command(
     time_unit: options.TimeUnit = None,
     header: options.Headers = None,
     limit: options.Limit = ReadOptions.limit,
+    serve_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="Link each alert to its finding on this page of serve.")
+    ] = None,
+    copy_label: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A --label of serve to put on its service's alerts."),
+    ] = None,
 ) -> None:
     """Write alert rules that fire on an export's findings, or sound defaults without one."""
     from otel_gap.alerts import write_alerts
@@ -111,5 +118,7 @@ def command(
         offset_metric=offset_metric,
         outbox=outbox,
         datasource=datasource,
+        serve_url=serve_url,
+        copy_labels=copy_label or (),
     )
     write_result(f"{written}\n")

@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
 from otel_gap import conventions
+from otel_gap.analysis.arrays import group_rows
 from otel_gap.receiver.splitting import TooMany, split_request
 from otel_gap.sources import attributes, raw_attributes
 from otel_gap.sources.attributes import Attributes, Origin
@@ -25,7 +26,9 @@ from otel_gap.span_table import LABEL
 LABELS = "labels"  # the column that follows the span table's: the chosen resource attributes, as a JSON list
 _MAX_CHARACTERS = 1024  # of a name; the analysis copies it into the key of every group
 _BYTES_PER_SPAN, _BYTES_PER_JSON_VALUE = 256, 32  # of the room that a request is given
-_BYTES_PER_NAME, _COPIES_OF_RESOURCE = 400, 2
+_BYTES_PER_NAME, _COPIES_OF_NAME = 2500, 12
+_NAMES = ["name", "route", "service", "namespace", "environment"]
+_PIECES_AT_ONCE = 3
 _MARK = "\x1e"  # JSON text never holds it
 
 
@@ -81,14 +84,24 @@ class Decoder:
         if self.is_json:
             builder.add_request(self._counted(body), "OTLP JSON", BAD_JSON)
         else:
-            pieces = split_request(body, self.room // _BYTES_PER_SPAN)
-            builder.add_request(pieces, "OTLP protobuf", (DecodeError,))
+            builder.add_request(self._pieces(body, builder, decoded), "OTLP protobuf", (DecodeError,))
         decoded.batches = [_shortened(_with_labels(b) if self.label_keys else b) for b in decoded.batches]
-        if sum(map(_size_of_names, decoded.batches)) > self.room:
-            raise TooMany("too many different span names and resources")
+        if _has_too_many_names(decoded.batches, self.room):
+            raise TooMany("too many different span names")
         return DecodedRequest(decoded, builder.own_spans)
 
+    def _pieces(self, body: bytes, builder: _OfReceiver, decoded: DecodedSpans) -> Iterator[bytes]:
+        limit = self.room // _BYTES_PER_SPAN
+        for number, piece in enumerate(split_request(body, limit), 1):
+            yield piece
+            if number % _PIECES_AT_ONCE == 0:
+                builder.flush()  # until then it holds them parsed
+                if sum(len(batch["links"].values) for batch in decoded.batches) > limit:
+                    raise TooMany(f"more than {limit:,} links")
+
     def _counted(self, body: bytes) -> Iterator[bytes]:
+        if len(body) > self.room // 2:  # one wide character makes a text four times as large
+            raise TooMany(f"more than {self.room >> 21} MiB of JSON")
         limit = self.room // _BYTES_PER_JSON_VALUE
         if len(body) > limit and sum(map(body.count, (b",", b"{", b"["))) > limit:
             raise TooMany(f"more than {limit:,} JSON values")
@@ -123,14 +136,16 @@ def _shortened(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch
 
 
-def _size_of_names(batch: pa.RecordBatch) -> int:
-    """About what the analysis needs for the groups that these spans fall into."""
-    groups = 1
-    for name in ("name", "service", "instance"):
-        groups *= len(batch[name].dictionary) or 1
-    named_by = ("name", "service", "namespace", "environment", "instance", "version")
+def _has_too_many_names(batches: list[pa.RecordBatch], room: int) -> bool:
+    """Each can become an endpoint and a finding, whose keys hold its service's names too."""
+    text = sum(max((_longest(batch[name]) for batch in batches), default=0) for name in _NAMES)
+    if sum(map(len, batches)) * (_BYTES_PER_NAME + _COPIES_OF_NAME * text) <= room:
+        return False
+    names = pa.Table.from_batches([batch.select(_NAMES) for batch in batches]).unify_dictionaries()
+    columns = [column.combine_chunks() for column in names.columns]
+    codes = [column.indices.fill_null(-1).to_numpy() for column in columns]
+    rows = group_rows(*codes)[1]
     text = sum(
-        min(_longest(batch[name]), batch[name].dictionary.nbytes // (len(batch[name].dictionary) or 1))
-        for name in named_by
+        pc.sum(pc.binary_length(c.dictionary).take(c.indices.take(rows))).as_py() or 0 for c in columns
     )
-    return min(groups, len(batch)) * (_BYTES_PER_NAME + _COPIES_OF_RESOURCE * text)
+    return bool(len(rows) * _BYTES_PER_NAME + _COPIES_OF_NAME * text > room)

@@ -9,8 +9,10 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from otel_gap.history.queries import History
-from otel_gap.receiver import api, otlp_http, pages
+from otel_gap.receiver import api, otlp_http
 from otel_gap.receiver.intake import Intake
+from otel_gap.receiver.pages import routes as page_routes
+from otel_gap.receiver.pages import signed_in
 from otel_gap.receiver.settings import ServeSettings
 
 
@@ -34,7 +36,7 @@ def application(
             *otlp_http.routes(intake, settings),
             Route("/metrics", scrape),
             Route("/healthz", health),
-            *api.routes(history, settings, lambda request: pages.signed_in(request, settings)),
-            *pages.routes(history, settings),
+            *api.routes(history, settings, lambda request: signed_in(request, settings)),
+            *page_routes(history, settings),
         ]
     )

@@ -26,7 +26,7 @@ def serve(settings: ServeSettings, say: Callable[[str], None]) -> Analysis | Non
     if settings.tls:
         _check(settings.tls)
     with closing(Pool()) as decoders:
-        decoders.start()  # it forks, so before any thread
+        decoders.start()
         pipeline = Pipeline(settings, decoders)
         if pipeline.store:
             pipeline.store.open()

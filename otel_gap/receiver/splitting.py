@@ -49,7 +49,9 @@ class _Walker:
             for inner, _, group_start, group_end in self._fields(start, end):
                 if inner in (_SCOPE_SPANS, _LEGACY_SCOPE_SPANS):
                     for group in self._groups(group_start, group_end):
-                        part = _field(_RESOURCE_SPANS, resource + _field(_SCOPE_SPANS, group))
+                        part = length_delimited(
+                            _RESOURCE_SPANS, resource + length_delimited(_SCOPE_SPANS, group)
+                        )
                         self._bytes_left -= len(group) + len(resource) // 16
                         if self._bytes_left < 0:
                             raise TooMany("too many scopes for resources of that size")
@@ -59,13 +61,17 @@ class _Walker:
         scope, spans = b"", bytearray()
         for number, at, content, stop in self._fields(start, end):
             if number == _SCOPE:  # every encoder writes it before the spans
-                scope = _field(_SCOPE, self._slimmed(content, stop))
+                scope = length_delimited(_SCOPE, self._slimmed(content, stop))
             elif number == _SPANS:
                 self._spans_left -= 1
                 if self._spans_left < 0:
                     raise TooMany(f"more than {self._max_spans:,} spans")
                 is_small = stop - at <= PIECE_BYTES
-                spans += self._body[at:stop] if is_small else _field(_SPANS, self._slimmed(content, stop))
+                spans += (
+                    self._body[at:stop]
+                    if is_small
+                    else length_delimited(_SPANS, self._slimmed(content, stop))
+                )
                 if len(spans) >= PIECE_BYTES // 2:
                     yield scope + spans
                     spans.clear()
@@ -76,7 +82,7 @@ class _Walker:
         place = None
         for number, _, content, stop in self._fields(start, end):
             place = (content, stop) if number == wanted else place
-        return _field(wanted, self._slimmed(*place)) if place else b""
+        return length_delimited(wanted, self._slimmed(*place)) if place else b""
 
     def _slimmed(self, start: int, end: int) -> bytes:
         if end - start <= PIECE_BYTES:
@@ -118,7 +124,7 @@ class _Walker:
         raise DecodeError("a number is cut off")
 
 
-def _field(number: int, content: bytes) -> bytes:
+def length_delimited(number: int, content: bytes) -> bytes:
     head, size = bytearray([number << 3 | _BYTES]), len(content)
     while size >= 0x80:
         head.append(size & 0x7F | 0x80)

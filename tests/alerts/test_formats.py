@@ -38,7 +38,8 @@ def rules_in(path):
 
 @pytest.mark.slow
 def test_each_rule_fires_once_and_stays_quiet_once_whatever_the_names(tmp_path):
-    written = write_alerts(odd_analysis(), tmp_path, labels={"team": ODD}, runbook_url=ODD, **EVERYTHING)
+    links = {"runbook_url": ODD, "serve_url": "https://gaps.example.com/"}
+    written = write_alerts(odd_analysis(), tmp_path, labels={"team": ODD}, **links, **EVERYTHING)
     promtool("check", "rules", "--lint-fatal", tmp_path / "rules.yml")
     promtool("test", "rules", tmp_path / "rules_test.yml")
     tests = yaml.safe_load(written.files[1].read_text())["tests"]
@@ -52,7 +53,7 @@ def test_each_rule_fires_once_and_stays_quiet_once_whatever_the_names(tmp_path):
 @pytest.mark.slow
 def test_other_names_pass_their_tests_too(tmp_path):
     options = ("--service-label", "exported_job", "--translation", "UnderscoreEscapingWithoutSuffixes")
-    assert otel_gap_cli("alerts", "-o", tmp_path, *options).returncode == 0
+    assert otel_gap_cli("alerts", "-o", tmp_path, *options, "--copy-label", "cloud.region").returncode == 0
     text = (tmp_path / "rules.yml").read_text()
     assert "otel_gap_gap_duration_bucket" in text
     assert not re.search(r"\bjob\b|_seconds", text)

@@ -31,7 +31,7 @@ HERE = Path(__file__).parent
 def telemetry(service, endpoint):
     return {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")} | {
         "OTEL_SERVICE_NAME": service,
-        "OTEL_RESOURCE_ATTRIBUTES": "service.namespace=prod",
+        "OTEL_RESOURCE_ATTRIBUTES": "service.namespace=prod,team=payments",
         "OTEL_EXPORTER_OTLP_ENDPOINT": endpoint,
         "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
         "OTEL_LOGS_EXPORTER": "none",
@@ -199,10 +199,12 @@ def test_a_hidden_wait_in_java_fires_through_serve(tmp_path):
         "Checkout",
         port,
     ]
-    write_alerts(None, tmp_path / "alerts")
+    write_alerts(None, tmp_path / "alerts", serve_url="https://gaps.example.com", copy_labels=["team"])
     with (
-        receiver(tmp_path, "--quiet-after", "1s") as serve,
-        prometheus(tmp_path, targets={"otel-gap-serve": [serve.target]}) as server,
+        receiver(tmp_path, "--quiet-after", "1s", "--label", "team") as serve,
+        prometheus(
+            tmp_path, "--enable-feature=exemplar-storage", targets={"otel-gap-serve": [serve.target]}
+        ) as server,
         running(
             java,
             log,
@@ -219,6 +221,17 @@ def test_a_hidden_wait_in_java_fires_through_serve(tmp_path):
         requests.get(f"http://127.0.0.1:{port}/checkout?slow", timeout=60).raise_for_status()
         expect(server, "SlowCall")
         (alert,) = server.alerts()
+        link = alert["annotations"]["finding_url"].removeprefix("https://gaps.example.com")
+        assert link == "/?service=checkout&namespace=prod&environment=&span=GET+%2Fcheckout&cause=unknown"
+        (finding, *_) = serve.get(f"/api/findings{link[1:]}").json()["findings"]
+        assert finding["id"] in serve.get(link).text
+        exemplars = requests.get(
+            f"{server.url}/api/v1/query_exemplars",
+            {"query": "otel_gap_gap_duration_seconds_bucket"},
+            timeout=60,
+        )
+        assert finding["examples"][0] in exemplars.text
+    assert alert["labels"]["team"] == "payments"
     assert (alert["state"], alert["annotations"]["cause"]) == ("firing", "unknown")
     assert (
         alert["annotations"]["summary"]

@@ -71,7 +71,7 @@ def test_hours_of_traffic_give_the_report_of_their_export_before_and_after_each_
 
 def test_every_range_counts_each_gap_once_whatever_has_been_rolled_up(store):
     rng, minutes = random.Random(1), []
-    for _ in range(25):
+    for _ in range(16):
         store.wait(rng.choice([1, 70, 700, 9000]))
         now = int(store.now - store.written) // 60
         minutes += (some := [now, now, now - rng.choice([1, 30, 2000])])

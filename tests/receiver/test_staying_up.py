@@ -10,10 +10,11 @@ import pytest
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from otel_gap.receiver import splitting
 from otel_gap.receiver.decoding import Decoder
-from otel_gap.receiver.splitting import _field as field
+from otel_gap.receiver.splitting import length_delimited as field
 from otel_gap.sources.formats import otlp_proto
 from tests.analysis.builders import waiting_request
 from tests.receiver.running import EXPORT, PROTOBUF, certificate_in, export, receiver, request_of
@@ -53,6 +54,20 @@ def test_a_small_request_of_millions_of_spans_is_refused_in_its_own_encoding(ser
     assert (reply.status_code, "smaller batches" in reply.json()["message"]) == (413, True)
 
 
+def test_links_and_names_count_against_the_room_of_a_request():
+    request = ExportTraceServiceRequest.FromString(request_of(waiting_request(200)))
+    request.resource_spans[0].scope_spans[0].spans[0].links.extend([Span.Link(span_id=b"a")] * 20_000)
+    for body, words in [
+        (request.SerializeToString() * 10, "links"),
+        (
+            request_of(*(waiting_request(200, name=f"GET /{n}", service="s" * 5000) for n in range(500))),
+            "names",
+        ),
+    ]:
+        with pytest.raises(splitting.TooMany, match=words):
+            Decoder(False, (), 1 << 20)(body)
+
+
 def test_a_request_that_is_cut_into_pieces_gives_the_same_spans(monkeypatch):
     request = ExportTraceServiceRequest.FromString(
         request_of(*(waiting_request(200, service=f"shop-{n % 3}") for n in range(60)))
@@ -64,11 +79,11 @@ def test_a_request_that_is_cut_into_pieces_gives_the_same_spans(monkeypatch):
     body = request.SerializeToString()
     monkeypatch.setattr(splitting, "PIECE_BYTES", 1000)
     assert max(map(len, splitting.split_request(body, 1000))) < 2500
-    (pieced,), (whole,) = (
+    pieced, (whole,) = (
         Decoder(False, (), 1 << 25)(body).spans.batches,
         otlp_proto.decode_request(body).batches,
     )
-    assert pieced.to_pylist() == whole.to_pylist()
+    assert [span for batch in pieced for span in batch.to_pylist()] == whole.to_pylist()
     with pytest.raises(ValueError, match="not an OTLP protobuf request"):
         Decoder(False, (), 1 << 25)(body[:-1])
 

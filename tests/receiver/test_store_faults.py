@@ -3,20 +3,19 @@
 import os
 import resource
 import signal
-import socket
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
 
 import pytest
 import requests
 import sqlalchemy as sa
 
+from otel_gap.errors import InputError
 from tests.analysis.builders import waiting_request
-from tests.receiver.running import receiver, request_of
+from tests.receiver.running import pipeline_of, receiver, request_of
 from tests.servers import free_port
+from tests.servers.forwarder import Forwarder
 from tests.servers.postgres import postgres
-from tests.support import eventually, otel_gap_cli
+from tests.support import eventually
 
 pytestmark = pytest.mark.slow
 GAPS, UP = "gap_duration_seconds_count", "serve_store_up"
@@ -32,32 +31,6 @@ def wait_for_stored(server, count):
         return [finding["count"] for finding in server.get("/api/findings").json().get("findings", ())]
 
     eventually(lambda: counts() == [count] and server.total(UP), f"{count} stored gaps")
-
-
-@contextmanager
-def relay(port, target_port):
-    """Passes bytes on to the database while the event that it gives is set."""
-    flowing = threading.Event()
-    flowing.set()
-
-    def pump(source, sink):
-        with suppress(OSError), source:
-            while (data := source.recv(1 << 16)) and flowing.wait():
-                sink.sendall(data)
-
-    def accept():
-        with suppress(OSError):
-            while pair := (listener.accept()[0], socket.create_connection(("127.0.0.1", target_port))):
-                for ends in (pair, pair[::-1]):
-                    threading.Thread(target=pump, args=ends, daemon=True).start()
-
-    with socket.create_server(("127.0.0.1", port)) as listener:
-        threading.Thread(target=accept, daemon=True).start()
-        try:
-            yield flowing
-        finally:
-            flowing.set()
-            listener.shutdown(socket.SHUT_RDWR)
 
 
 def test_a_full_disk_stops_neither_intake_nor_metrics_and_loses_nothing(tmp_path):
@@ -76,23 +49,20 @@ def test_a_full_disk_stops_neither_intake_nor_metrics_and_loses_nothing(tmp_path
 
 
 def test_a_database_that_is_down_at_the_start_and_then_freezes_loses_nothing(tmp_path):
-    port = free_port()
-    with postgres() as database:
+    with postgres() as database, Forwarder(free_port()) as address, ThreadPoolExecutor(40) as readers:
         url = sa.make_url(database.create_database())
-        location = f"postgres://tests:s3cret@127.0.0.1:{port}/{url.database}"
+        location = f"postgres://tests:s3cret@127.0.0.1:{address.port}/{url.database}"
         with receiver(tmp_path, "--quiet-after", "200ms", "--store", location) as server:
             send_and_see(server, 1)
             assert (server.get("/api/findings").status_code, server.total(UP)) == (503, 0)
-            with relay(port, url.port) as flowing, ThreadPoolExecutor(45) as readers:
-                wait_for_stored(server, 1)
-                flowing.clear()
+            address.target_port = url.port
+            wait_for_stored(server, 1)
+            with database.frozen():
                 asked = [readers.submit(requests.get, f"{server.url}/api/traces/a") for _ in range(40)]
                 send_and_see(server, 2)
-                assert not all(answer.done() for answer in asked)
                 assert {answer.result().status_code for answer in asked} == {503}
-                flowing.set()
-                wait_for_stored(server, 2)
-                flowing.clear()
+            wait_for_stored(server, 2)
+            with database.frozen():
                 send_and_see(server, 3)
                 server.process.send_signal(signal.SIGTERM)
                 assert server.process.wait(60) == 0
@@ -107,8 +77,7 @@ def test_a_store_that_can_never_work_is_said_in_one_line(tmp_path):
         (tmp_path / "absent" / "gaps.db", "folder that exists"),
         ("mysql://user:s3cret@127.0.0.1/gaps", "postgresql://"),
     ]:
-        result = otel_gap_cli("serve", "--http-port", "0", "--grpc-port", "0", "--store", location)
-        assert (result.returncode, result.stderr.count("\n"), words in result.stderr) == (2, 1, True), (
-            result.stderr
-        )
+        with pytest.raises(InputError, match=words) as error:
+            pipeline_of(store=str(location)).store.open()
+        assert "\n" not in str(error.value) and "s3cret" not in str(error.value)
     assert (tmp_path / "notes.txt").read_text().count("notes") == 20

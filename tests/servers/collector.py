@@ -67,12 +67,9 @@ def collector(setups, folder, *flags, **variables):
 
     `variables` must give every address that the files have besides the OTLP receiver's.
     """
-    grpc, http = free_port(), free_port()
-    variables = {
-        "OTLP_GRPC_LISTEN": f"127.0.0.1:{grpc}",
-        "OTLP_HTTP_LISTEN": f"127.0.0.1:{http}",
-        **variables,
-    }
+    names = ("OTLP_GRPC_LISTEN", "OTLP_HTTP_LISTEN")
+    variables = {name: f"127.0.0.1:{free_port()}" for name in names} | variables
+    grpc, http = (int(variables[name].rpartition(":")[2]) for name in names)
     paths = [SETUPS / name for name in setups]
     for path in paths:
         addresses = set(re.findall(r"\$\{env:(\w+):-[^}]*127\.0\.0\.1", path.read_text()))

@@ -7,8 +7,11 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+import yaml
+
 from tests.servers import free_port, install_step, installed, listening, post, running
 from tests.servers.registries import conda_package, go_build, go_download
+from tests.support import ROOT
 
 MODULE_VERSION = "v1.75.0"  # its cmd/jaeger is Jaeger 2.12
 # Each of these has a line that imports it and a line that registers it.
@@ -47,26 +50,14 @@ def jaeger_1_program():
 def jaeger_2(folder):
     """Its URL, and a function that sends it one OTLP request as JSON."""
     query, query_grpc, otlp = (free_port() for _ in range(3))
-    config = {
-        "receivers": {"otlp": {"protocols": {"http": {"endpoint": f"127.0.0.1:{otlp}"}}}},
-        "exporters": {"jaeger_storage_exporter": {"trace_storage": "memory"}},
-        "extensions": {
-            "jaeger_storage": {},
-            "jaeger_query": {
-                "storage": {"traces": "memory"},
-                "http": {"endpoint": f"127.0.0.1:{query}"},
-                "grpc": {"endpoint": f"127.0.0.1:{query_grpc}"},
-            },
-        },
-        "service": {
-            "extensions": ["jaeger_storage", "jaeger_query"],
-            "pipelines": {"traces": {"receivers": ["otlp"], "exporters": ["jaeger_storage_exporter"]}},
-            "telemetry": {"metrics": {"level": "none"}},
-        },
-    }
+    config = yaml.safe_load((ROOT / "collectors" / "jaeger.yml").read_text())
+    config["extensions"]["jaeger_storage"] = {}  # this build has only the store in memory
     (folder / "jaeger.yaml").write_text(json.dumps(config))
     # Its traces of itself would go to its own port, and none is sampled.
     environment = {
+        "JAEGER_OTLP_LISTEN": f"127.0.0.1:{otlp}",
+        "JAEGER_HTTP_LISTEN": f"127.0.0.1:{query}",
+        "JAEGER_GRPC_LISTEN": f"127.0.0.1:{query_grpc}",
         "OTEL_TRACES_SAMPLER": "always_off",
         "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{query_grpc}",
     }
