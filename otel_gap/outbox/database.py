@@ -165,7 +165,7 @@ class Database:
         self.dialect = self._url.get_backend_name()
         self.clock = sa.literal_column(_CLOCKS[self.dialect], sa.DateTime)
         self._read_clock: sa.Executable = sa.select(self.clock)
-        self._read_clock_and_limit = self._read_clock
+        self._read_clock_and_limit: sa.Executable = self._read_clock
         if self.dialect == "postgresql":
             # It does not notice that a client has left, so calls given up on would pile up behind a lock.
             limit = sa.func.set_config("statement_timeout", f"{self._driver_timeout}s", True)
