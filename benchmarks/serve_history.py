@@ -19,7 +19,7 @@ from statistics import median
 import pyarrow as pa
 import pyarrow.compute as pc
 from serve_hostile import word
-from serve_load import serving
+from serve_load import cpu_seconds, serving
 
 from otel_gap.analysis.partition import analyze_partition
 from otel_gap.analysis.selection import Selection
@@ -85,7 +85,7 @@ def fill(database, first, now, edges):
         above = levels.LEVELS[level + 1].minutes if level + 1 < len(levels.LEVELS) else None
         for start in range(first, now - width + 1, width):
             is_read = not above or any(abs(start - edge) <= above for edge in (*edges, first, now))
-            if is_read or (level == 3 and start >= now - 1500):
+            if is_read or level == 4 or (level == 3 and start >= now - 1500):
                 summary = moved(whole or minutes[start % 10], start)
                 (row,) = levels.summary_rows(summary, level, 0)
                 row_size = len(row["data"])
@@ -118,9 +118,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         store = arguments.store or f"{folder}/gaps.db"
         edges = [now - length, now - 1440, now - 60]
-        size = fill(Database(store), (now - length) // 360 * 360, now, edges)
+        size = fill(Database(store), (now - length) // 1440 * 1440, now, edges)
         result = {"summaries_mb": round(size / 1e6)}
-        with serving("--store", store, "--keep", "30d") as (_, address, _):
+        with serving("--store", store, "--keep", "30d") as (server, address, _):
             for name, minutes, service in [
                 ("all days", length, ""),
                 ("all days, one service", length, "service-7"),
@@ -128,6 +128,7 @@ def main():
                 ("one hour", 60, ""),
             ]:
                 since = datetime.fromtimestamp((now - minutes) * 60, UTC).strftime("%FT%TZ")
+                used = cpu_seconds(server.pid)
                 answers = [ask(address, f"/api/findings?since={since}&service={service}") for _ in range(5)]
                 counts = [finding["count"] for finding in json.loads(answers[0][1])["findings"]]
                 assert (
@@ -135,6 +136,7 @@ def main():
                     == [minutes * CALLS // (2 * STEPS)] * (1 if service else SERVICES) * ENDPOINTS * STEPS
                 )
                 result[name] = round(median(seconds for seconds, _ in answers), 2)
+                print(f"{name}: {(cpu_seconds(server.pid) - used) / 5:.2f} s of CPU a query", file=sys.stderr)
     print(json.dumps(result, indent=2))
     sys.exit(max(list(result.values())[1:]) >= 1)
 

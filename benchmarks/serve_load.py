@@ -107,6 +107,12 @@ def children(pid):
     return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
 
 
+def cpu_seconds(pid):
+    """With its decoding processes."""
+    ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK") + sum(map(cpu_seconds, children(pid)))
+
+
 def resident_mib(pid):
     """With its decoding processes."""
     own = int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
@@ -141,7 +147,7 @@ def load(bodies, protocol, seconds, keep=None):
                     scrape(addresses[0])
 
         threading.Thread(target=watch, daemon=True).start()
-        rounds, started = 0, time.monotonic()
+        rounds, started, used = 0, time.monotonic(), cpu_seconds(server.pid)
         with ThreadPoolExecutor(SENDERS) as pool:
             while time.monotonic() - started < seconds:
                 rounds += 1
@@ -151,6 +157,7 @@ def load(bodies, protocol, seconds, keep=None):
         server.send_signal(signal.SIGTERM)
         next(line for line in server.stderr if line.startswith("Stopping"))
         elapsed = time.monotonic() - started  # until the last span was analysed
+        print(f"{(cpu_seconds(server.pid) - used) / rounds:.2f} s of CPU for each export", file=sys.stderr)
         return rounds, elapsed, memory, scrape(addresses[0])
 
 

@@ -27,8 +27,8 @@ class Level(NamedTuple):
 
 
 # Stored rows depend on these. Each is a multiple of the one before.
-LEVELS = (Level(1, 1), Level(1, 1), Level(10, 1), Level(60, 10), Level(360, 60))
-_MIN_PERIODS_KEPT = 10  # so a level outlasts `--keep` by a tenth at most
+LEVELS = (Level(1, 1), Level(1, 1), Level(10, 1), Level(60, 10), Level(360, 60), Level(1440, 60))
+_MIN_PERIODS_KEPT = 7  # so history outlasts `--keep` by a seventh at most
 _MIN_COURSE_STEPS = 30
 _GRACE_SECONDS = 5
 _MAX_ROLLED_BYTES = 16 << 20

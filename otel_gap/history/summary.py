@@ -97,8 +97,8 @@ class Summary:
     @classmethod
     def decode(cls, data: bytes) -> Self:
         """Raises `ValueError` or `OSError` if it is damaged."""
-        source, options = pa.BufferReader(data), pa.ipc.IpcReadOptions(use_threads=False)
-        return cls(*(pa.ipc.open_stream(source, options=options).read_all() for _ in range(2)))
+        source = pa.BufferReader(data)
+        return cls(*(pa.ipc.open_stream(source).read_all() for _ in range(2)))
 
 
 def measure_rows(

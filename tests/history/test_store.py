@@ -72,7 +72,7 @@ def test_hours_of_traffic_give_the_report_of_their_export_before_and_after_each_
 def test_every_range_counts_each_gap_once_whatever_has_been_rolled_up(store):
     rng, minutes = random.Random(1), []
     for _ in range(16):
-        store.wait(rng.choice([1, 70, 700, 9000]))
+        store.wait(rng.choice([1, 70, 700, 25_000]))
         now = int(store.now - store.written) // 60
         minutes += (some := [now, now, now - rng.choice([1, 30, 2000])])
         store.receive(*(waiting_request(200, at=at(minute) + 5) for minute in some))
@@ -80,7 +80,7 @@ def test_every_range_counts_each_gap_once_whatever_has_been_rolled_up(store):
         for first, stop in [(min(edges), max(edges) + 1), (-9999, 9999)]:
             assert sum(store.counts(first, stop)) == sum(first <= minute < stop for minute in minutes)
     with closing(sqlite3.connect(store.history._database.name)) as database:
-        assert database.execute("SELECT count(DISTINCT level) FROM otel_gap_summaries").fetchone() == (5,)
+        assert database.execute("SELECT count(DISTINCT level) FROM otel_gap_summaries").fetchone() == (6,)
 
 
 def test_a_range_has_only_its_own_calls_and_the_course_has_each_gap_at_its_time(store):
@@ -143,12 +143,12 @@ def test_a_cliff_across_many_sweeps_is_stored_once(store):
 
 
 @pytest.mark.parametrize("keep", [30, 3600, 7 * 86400])
-def test_keep_deletes_everything_within_a_tenth_more(tmp_path, keep):
+def test_keep_deletes_everything_within_a_seventh_more(tmp_path, keep):
     with opened(tmp_path / "gaps.db", keep) as store:
         store.receive(*shop_traffic(0, seed=1), stall(0, 30, 2))
         store.wait(keep - 1)
         assert len(store.counts()) == 3
-        store.wait(keep / 10 + 1)
+        store.wait(keep / 7 + 1)
         assert (store.counts(), store.overview().held) == ([], None)
     with closing(sqlite3.connect(tmp_path / "gaps.db")) as database:
         for name in ("summaries", "events", "traces"):
