@@ -63,5 +63,5 @@ class Chunk:
     has_waits: bool  # no kind of wait was turned off
     threshold: int  # shorter waits are not recorded
     sample_period: int
-    loses_samples: bool  # before JDK 25, the sampler gives up on many stacks
+    has_old_sampler: bool  # that of JDK 24 and earlier, which loses more samples
     platform_threads: frozenset[int] | None  # None if this JVM has no other kind

@@ -30,8 +30,8 @@ _INFERRED_FROM: dict[str, str] = {
 }
 _INFERRED_INSIDE = "this send span lasts until the broker's ack, and its parent did nothing else meanwhile"
 _INFERRED_CPU = (
-    "the thread was sampled running throughout, and no wait was recorded. Before JDK 25 many samples are "
-    "lost, so some of this time may be waits under the recording's threshold"
+    "the thread was sampled running throughout, and no wait was recorded. The JVM loses many samples, "
+    "but some of this time may be waits under the recording's threshold"
 )
 UNSEEN: dict[str, str] = {
     Unseen.OUTSIDE: "the flight recording does not cover this time",

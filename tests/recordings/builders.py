@@ -42,7 +42,7 @@ def chunk(*events, start=-1000, end=10_000, pauses=(), pid=None, host=None, star
     stacks = list(dict.fromkeys(each[4] for each in events))
     array = np.array(rows, EVENTS)
     array["stack"] = [stacks.index(each[4]) for each in events]
-    usual = {"source": "shop.jfr", "has_pauses": True, "has_waits": True, "loses_samples": False}
+    usual = {"source": "shop.jfr", "has_pauses": True, "has_waits": True, "has_old_sampler": False}
     usual |= {"threshold": 20 * 10**6, "platform_threads": None}
     return Chunk(
         jvm=Jvm(pid, started, host),

@@ -154,6 +154,12 @@ def test_a_wait_for_a_pool_is_inside_the_call_and_the_reply_is_not():
     assert found == [("inside", "lock", 10, "connection-pool", 600)]
 
 
+@pytest.mark.parametrize(("pause", "expected"), [((200, 500), []), ((600, 990), [("inside", "gc", None)])])
+def test_a_pause_is_inside_a_call_only_if_the_reply_did_not_come_long_after_it(pause, expected):
+    recording = chunk(event(Event.SOCKET, 1, 995), pauses=[pause])
+    assert gaps([request(call(0, 1000))], recording, columns=PLACE) == expected
+
+
 def test_the_way_to_a_callee_is_still_transit():
     spans = request(call(0, 1000, server("GET /stock", 950, 990, service="stock", language="go")))
     assert gaps([spans], chunk(event(Event.SOCKET, 1, 995))) == [("transit", None)]
@@ -174,16 +180,17 @@ def test_samples_make_a_profile_that_is_merged_over_the_gaps():
 
 
 @pytest.mark.parametrize(
-    ("times", "loses_samples", "expected"),
+    ("times", "has_old_sampler", "expected"),
     [
-        (range(50, 1000, 80), False, ("unknown", "none")),
-        (range(50, 1000, 80), True, ("cpu", "inferred")),
+        (range(50, 1000, 80), False, ("cpu", "inferred")),
+        (range(50, 1000, 160), False, ("unknown", "none")),
+        (range(50, 1000, 160), True, ("cpu", "inferred")),
         (range(50, 1000, 300), True, ("unknown", "none")),
         (range(20, 200, 20), True, ("unknown", "none")),
     ],
 )
-def test_sparse_samples_are_cpu_only_where_the_jvm_loses_samples(times, loses_samples, expected):
-    recording = chunk(*samples(times), loses_samples=loses_samples)
+def test_sparse_samples_are_cpu_only_as_far_as_the_jvm_loses_samples(times, has_old_sampler, expected):
+    recording = chunk(*samples(times), has_old_sampler=has_old_sampler)
     assert gaps([request()], recording, columns=("cause", "basis")) == [expected]
 
 
@@ -191,7 +198,7 @@ def test_sparse_samples_are_cpu_only_where_the_jvm_loses_samples(times, loses_sa
     "blind", [{"has_waits": False}, {"threshold": 10**9}, {"platform_threads": frozenset([2])}]
 )
 def test_sparse_samples_are_not_cpu_where_waits_between_them_would_go_unseen(blind):
-    recording = chunk(*samples(range(50, 1000, 80)), loses_samples=True, **blind)
+    recording = chunk(*samples(range(50, 1000, 80)), has_old_sampler=True, **blind)
     assert gaps([request()], recording) == [("unknown", None)]
 
 

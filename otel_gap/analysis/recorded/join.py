@@ -11,6 +11,7 @@ from otel_gap.analysis.arrays import (
     Bools,
     Floats,
     Ints,
+    count_before,
     group_rows,
     leader_so_far,
     members,
@@ -30,7 +31,7 @@ from otel_gap.analysis.producers import Producers
 from otel_gap.analysis.recorded.activities import Activity
 from otel_gap.analysis.recorded.descriptions import DESCRIBED, describe
 from otel_gap.analysis.recorded.threads import MIN_SAMPLES, Overlaps, SpanThreads
-from otel_gap.analysis.recorded.timeline import Timeline
+from otel_gap.analysis.recorded.timeline import NEVER, Timeline
 from otel_gap.conventions import Cause, Detail, Position, Unseen
 from otel_gap.recording import Event
 from otel_gap.span_table import Kind
@@ -109,7 +110,8 @@ class Join:
         found, activity = self._seen(stretches)
         owner = stretches.owner[found.stretch]
         wanted = (found.stretch < len(leaves)) & ~(forest.does_work | forest.long_by_design)[owner]
-        found = found.take(wanted & ~self._is_own_work(owner, activity))
+        is_own_work = self._is_own_work(owner, activity)
+        found = found.take(wanted & ~is_own_work & ~self._cost_nothing(found, is_own_work))
 
         found = found.take(sort_by(found.stretch, found.start))
         end = found.end[leader_so_far(found.stretch, found.end)]
@@ -123,6 +125,26 @@ class Join:
         return _rows(
             span, start[kept] + forest.shift[span], end[kept] + forest.shift[span], position=position
         )
+
+    def _cost_nothing(self, found: Overlaps, is_own_work: Bools) -> Bools:
+        """The pauses that a span's wait for its reply outlasted: the peer went on working meanwhile."""
+        timeline = self._timeline
+        waits = np.flatnonzero(
+            is_own_work & (pick(timeline.kind, found.event, Event.PARK) < Event.JAVA_SAMPLE)
+        )
+        waits = waits[sort_by(found.stretch[waits], found.start[waits])]
+        place = count_before(
+            found.stretch[waits], found.start[waits], found.stretch, found.end, inclusive=False
+        )
+        resumed = np.append(waits, -1)[place]  # the first that goes on after each
+        event = pick(found.event, resumed, -1)
+        outlasted: Bools = (
+            (found.event < 0)
+            & (pick(found.stretch, resumed, -1) == found.stretch)
+            & (pick(timeline.start, event, NEVER) < found.end)
+            & (pick(timeline.end, event, 0) > found.end + _WAKING_NS[1])
+        )
+        return outlasted
 
     def of_gaps(self, gaps: Gaps) -> tuple[pa.Table, Verdicts]:
         """The rows that explain this process's gaps, and what holds for each whatever its cause."""

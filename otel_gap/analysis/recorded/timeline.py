@@ -25,7 +25,8 @@ from otel_gap.recording import Chunk, Event
 NEVER = 2**62
 _SEAM_NS = 5 * NS_PER_MS  # between two chunks of one recording
 _USUAL_THRESHOLD_NS = 20 * NS_PER_MS
-_MAX_LOST_SAMPLES = 12  # in a row, of a thread that runs all the while
+# Samples in a row. None is taken in the JVM's own code, or of a stack that cannot be walked.
+_MAX_LOST, _MAX_LOST_BY_OLD_SAMPLER = 6, 12
 
 
 class Intervals:
@@ -192,7 +193,8 @@ class Timeline:
 def _max_lost_ns(chunk: Chunk) -> int:
     """For how long a running thread may go unsampled. Zero if a wait of that length could go unseen too."""
     sees_waits = chunk.has_waits and chunk.threshold <= _USUAL_THRESHOLD_NS
-    return _MAX_LOST_SAMPLES * chunk.sample_period if chunk.loses_samples and sees_waits else 0
+    lost = _MAX_LOST_BY_OLD_SAMPLER if chunk.has_old_sampler else _MAX_LOST
+    return lost * chunk.sample_period if sees_waits else 0
 
 
 def _by_thread(wanted: Ints, sorted_threads: Ints) -> list[tuple[Ints, slice]]:

@@ -87,7 +87,7 @@ def _chunk(raw: RawChunk, source: str, warn: Callable[[str], None]) -> Chunk:
         has_waits=all("true" in settings.get((name, "enabled"), {"true"}) for name in _MAIN_WAITS),
         threshold=max(map(_period_ns, thresholds), default=_DEFAULT_PERIOD_NS),
         sample_period=min(filter(None, periods), default=_DEFAULT_PERIOD_NS),
-        loses_samples="jdk.SafepointLatency" not in raw.types.ids,  # which came with the new sampler
+        has_old_sampler="jdk.SafepointLatency" not in raw.types.ids,  # which came with the new sampler
         platform_threads=_platform_threads(raw),
     )
 
