@@ -31,7 +31,7 @@ _INFERRED_FROM: dict[str, str] = {
 _INFERRED_INSIDE = "this send span lasts until the broker's ack, and its parent did nothing else meanwhile"
 _INFERRED_CPU = (
     "the thread was sampled running throughout, and no wait was recorded. The JVM loses many samples, "
-    "but some of this time may be waits under the recording's threshold"
+    "so some of this time may instead be waits under the recording's threshold"
 )
 UNSEEN: dict[str, str] = {
     Unseen.OUTSIDE: "the flight recording does not cover this time",
