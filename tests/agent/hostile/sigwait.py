@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import threading
 import time
 
 import host
@@ -15,6 +16,9 @@ host.expect("gap")
 
 
 def collect():
+    # After a fork the SDK detects its resource on a thread, which would take a signal while it ends.
+    while len(os.listdir("/proc/self/task")) > sum("ThreadPool" not in t.name for t in threading.enumerate()):
+        time.sleep(0.01)
     wanted = {signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP}
     print(sorted(signal.pthread_sigmask(signal.SIG_BLOCK, wanted)))
     for number in sorted(wanted):
