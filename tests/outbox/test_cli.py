@@ -25,6 +25,8 @@ from tests.servers import running
 from tests.servers.redis import Redis
 from tests.support import eventually, otel_gap_cli
 
+_BACKGROUND = ("-sender", "-confirmer")
+
 
 @pytest.fixture
 def sql(sqlite_url):
@@ -40,6 +42,8 @@ def cli(sqlite_url, monkeypatch, capsys):
         with monkeypatch.context() as patch, pytest.raises(SystemExit) as exit_:
             for name, value in (("handlers", []), ("propagate", True), ("level", log.level)):
                 patch.setattr(log, name, value)
+            # Earlier tests' senders and confirmers may still be failing in the background.
+            patch.setattr(log, "filters", [lambda record: not record.threadName.endswith(_BACKGROUND)])
             patch.setattr(sys, "meta_path", list(sys.meta_path))  # the command line shuts pandas out
             patch.setattr(sys, "argv", ["otel-gap", "outbox", *arguments])
             main()

@@ -118,9 +118,7 @@ def test_a_frozen_broker_is_noticed_although_the_client_reports_success(kafka, t
         assert deliver(60).errors == [None]
         with kafka.frozen():
             deliveries = (deliver(0.5) for _ in range(200))  # far more than the sockets hold
-            stuck = next(delivery for delivery in deliveries if not delivery.advance())
-            eventually(lambda: stuck.advance() or stuck.errors == [None], "the client to report success")
-            assert not stuck.advance()
+            assert any(not each.advance() and each.errors == [None] for each in deliveries)
 
 
 FORKING = """
