@@ -7,6 +7,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
 from tests.servers import free_port, program, running
 from tests.servers.registries import conda_package
@@ -28,7 +30,9 @@ class Redis:
         self.url = f"redis://127.0.0.1:{self.port}/0"
         with ExitStack() as stack:
             self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="redis-")))
-            self.client = stack.enter_context(redis.Redis.from_url(self.url, protocol=2))
+            # Sentinel disconnects all clients of a server whose role it changes.
+            retries = {"retry": Retry(NoBackoff(), 2), "retry_on_error": [redis.ConnectionError]}
+            self.client = stack.enter_context(redis.Redis.from_url(self.url, protocol=2, **retries))
             self._running = stack.enter_context(ExitStack())
             self.start()
             self._stack = stack.pop_all()
