@@ -25,7 +25,7 @@ from otel_gap.analysis.partition import analyze_partition
 from otel_gap.analysis.selection import Selection
 from otel_gap.analysis.stages import Context, run_stages
 from otel_gap.history import levels
-from otel_gap.history.database import SUMMARIES, Database
+from otel_gap.history.database import SUMMARIES, HistoryDatabase
 from otel_gap.history.measures import Batch, summary_of
 from otel_gap.history.summary import Summary
 from otel_gap.span_table import SCHEMA, Kind
@@ -118,7 +118,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         store = arguments.store or f"{folder}/gaps.db"
         edges = [now - length, now - 1440, now - 60]
-        size = fill(Database(store), (now - length) // 1440 * 1440, now, edges)
+        size = fill(HistoryDatabase(store), (now - length) // 1440 * 1440, now, edges)
         result = {"summaries_mb": round(size / 1e6)}
         with serving("--store", store, "--keep", "30d") as (server, address, _):
             for name, minutes, service in [

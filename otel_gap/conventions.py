@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class Cause(StrEnum):
+    """What a gap's time went to."""
+
     KAFKA_WAIT = "kafka-wait"
     MESSAGING_WAIT = "messaging-wait"
     BROKER_QUEUE = "broker-queue"
@@ -39,6 +41,8 @@ class Detail(StrEnum):
 
 
 class Basis(StrEnum):
+    """How a cause is known."""
+
     MEASURED = "measured"
     SAMPLED = "sampled"
     INFERRED = "inferred"
@@ -70,6 +74,8 @@ class Phase(StrEnum):
 
 
 class Position(StrEnum):
+    """Where a gap lies in, or beside, its span."""
+
     LEADING = "leading"
     BETWEEN = "between"
     TRAILING = "trailing"

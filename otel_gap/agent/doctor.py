@@ -34,6 +34,8 @@ _NEIGHBOURS = {
 
 
 class Check(NamedTuple):
+    """Whether one part of the agent is on, and why."""
+
     subject: str
     state: str
     reason: str

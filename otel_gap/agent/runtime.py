@@ -14,6 +14,8 @@ _OLD_ENVIRONMENT = "deployment.environment"
 
 @dataclass(frozen=True, kw_only=True)
 class Runtime:
+    """The providers and settings of one running agent."""
+
     tracer_provider: TracerProvider
     tracer: Tracer
     meter: Meter

@@ -20,6 +20,8 @@ DISABLED_VARIABLE = "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"
 
 
 class Detect(StrEnum):
+    """The values of `--gap_detect`."""
+
     KAFKA = "kafka"
     ALL = "all"
     OFF = "off"
@@ -27,6 +29,8 @@ class Detect(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class AgentSettings:
+    """The agent's settings, parsed and checked."""
+
     detect: Detect
     min_gap: float  # seconds
     stall_after: float  # seconds

@@ -16,6 +16,8 @@ _IDLE_AFTER = 1.0  # seconds without a request; longer than any tick
 
 
 class Watchdog:
+    """The agent's sampling thread, which sleeps while the process is idle."""
+
     def __init__(
         self,
         tick: float,

@@ -12,7 +12,9 @@ from otel_gap.analysis.arrays import NS_PER_MS
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stall:
+class ReportedStall:
+    """A stall that the agent reported in a `stall` span."""
+
     service: str
     instance: str | None
     kind: str | None
@@ -43,7 +45,7 @@ class Deliveries:
     environment: str | None = None
 
 
-def read_reports(reports: pa.Table) -> tuple[list[Stall], list[Deliveries]]:
+def read_reports(reports: pa.Table) -> tuple[list[ReportedStall], list[Deliveries]]:
     stalls: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
     deliveries: dict[tuple[Any, ...], list[tuple[float, str]]] = defaultdict(list)
     for span in reports.sort_by([("start_ns", "ascending"), ("span_id", "ascending")]).to_pylist():
@@ -73,14 +75,16 @@ def read_reports(reports: pa.Table) -> tuple[list[Stall], list[Deliveries]]:
     return list(map(_stall, stalls.values())), summed
 
 
-def worst_first(stalls: list[Stall], deliveries: list[Deliveries]) -> tuple[list[Stall], list[Deliveries]]:
+def worst_first(
+    stalls: list[ReportedStall], deliveries: list[Deliveries]
+) -> tuple[list[ReportedStall], list[Deliveries]]:
     return (
         sorted(stalls, key=lambda stall: (-stall.blocked, stall.start_ns, stall.service)),
         sorted(deliveries, key=lambda group: (group.error_type is None, -group.count, group.service)),
     )
 
 
-def _stall(updates: list[dict[str, Any]]) -> Stall:
+def _stall(updates: list[dict[str, Any]]) -> ReportedStall:
     """One stall, as it was at its largest."""
     worst = max(updates, key=lambda span: (_blocked(span), span["end_ns"]))
     details, start = worst["details"], updates[0]["start_ns"]
@@ -88,7 +92,7 @@ def _stall(updates: list[dict[str, Any]]) -> Stall:
         chain = msgspec.json.decode(details.get(conventions.STALL_CHAIN) or "[]", type=list[dict[str, Any]])
     except (msgspec.DecodeError, RecursionError):
         chain = []  # backends cut long attributes
-    return Stall(
+    return ReportedStall(
         service=worst["service"],
         namespace=worst["namespace"],
         environment=worst["environment"],

@@ -33,6 +33,8 @@ _MIN_TRACES_FOR_STRAYS = 10
 
 @dataclass(frozen=True, kw_only=True)
 class Cliff:
+    """A period in which an endpoint's rate collapsed."""
+
     service: str
     span: str
     start_ns: int

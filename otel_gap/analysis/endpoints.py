@@ -31,6 +31,8 @@ class CallGroup:
 
 @dataclass(kw_only=True)
 class Endpoint:
+    """The calls of one entry span: their latency, hidden time and breakdown."""
+
     service: str
     span: str
     calls: int

@@ -33,6 +33,8 @@ _CODE = {"file": "code_file", "line": "code_line", "function": "code_function", 
 
 @dataclass(frozen=True, kw_only=True)
 class Code:
+    """The application's line that a finding names, with its stack."""
+
     file: str
     line: int | None
     function: str | None
@@ -65,6 +67,8 @@ class Gain:
 
 @dataclass(kw_only=True)
 class Finding:
+    """The gaps of one cause at one site, summed up, with the next step."""
+
     service: str
     span: str
     after: str | None
@@ -205,6 +209,8 @@ def _advice(finding: Finding, *, watched: bool, pid: int | None) -> str:
 
 
 class Ascending(Protocol):
+    """Durations in ascending order, which need not be held as a list."""
+
     def __len__(self) -> int: ...
 
     def __getitem__(self, place: int, /) -> Any: ...

@@ -35,6 +35,8 @@ _QUERY = r"(?i)^(select|insert|update|delete|get|post|put|http)\b|\b(query|db_qu
 
 @dataclass(frozen=True)
 class Gaps:
+    """The gaps of a forest, as arrays, with the pieces that they are made of."""
+
     pieces: Stretches  # in order of owner and start
     of_piece: Ints  # each piece's gap
     extent: Stretches  # each gap from its first piece to its last

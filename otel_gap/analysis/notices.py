@@ -5,6 +5,8 @@ from enum import Enum
 
 
 class Notice(Enum):
+    """A kind of fault in the spans, with the text of its warning."""
+
     CLOCK_SKEW = (
         "clock skew: {} server span(s) did not fit inside their clients and were centred in them, "
         "so the split of that transit into request and reply is an estimate"

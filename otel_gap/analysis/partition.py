@@ -47,6 +47,8 @@ _GAPS_IN_PART = 2**32  # more than one table can hold
 
 
 class LongestSpan(NamedTuple):
+    """The longest childless span, which a report names where it finds no gap."""
+
     duration_ms: float
     name: str
     service: str

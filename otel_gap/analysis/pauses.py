@@ -26,6 +26,8 @@ _NEIGHBOURS = 16
 
 @dataclass(frozen=True, kw_only=True)
 class Pause:
+    """A time in which a whole process stood still."""
+
     service: str | None
     instance: str | None
     start_ns: int

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from otel_gap.analysis.agent_reports import Deliveries, Stall, worst_first
+from otel_gap.analysis.agent_reports import Deliveries, ReportedStall, worst_first
 from otel_gap.analysis.arrays import NS_PER_MS
 from otel_gap.analysis.baseline import compare
 from otel_gap.analysis.cliffs import Cliff, steepest_first
@@ -27,6 +27,8 @@ _UNMATCHED = "--ignore {} matches no gap"
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
+    """All that one analysis found."""
+
     sources: list[str]
     selection: Selection
     span_count: int
@@ -45,7 +47,7 @@ class Result:
     suspects: list[Suspect]
     pauses: list[Pause]
     cliffs: list[Cliff]
-    stalls: list[Stall]
+    stalls: list[ReportedStall]
     deliveries: list[Deliveries]
     baseline: "Result | None"
 

@@ -36,6 +36,8 @@ def matches(text: str, patterns: Sequence[str]) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
+    """The minimum gap, the filters and the `--ignore` patterns."""
+
     min_gap_ns: int = 100_000_000
     services: Sequence[str] = ()
     spans: Sequence[str] = ()

@@ -39,6 +39,8 @@ class Context:
 
 @dataclass(frozen=True)
 class Stage:
+    """One step of the analysis, with the tables that it reads."""
+
     run: Callable[..., Output]  # takes the context, then the tables
     reads: tuple[str, ...]
     key: str  # a column of each of those tables

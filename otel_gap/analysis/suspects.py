@@ -25,6 +25,8 @@ _NOTABLE_SLOWDOWN = 1.25
 
 @dataclass(frozen=True, kw_only=True)
 class Suspect:
+    """A service to look at, with its excess time and the reason."""
+
     service: str
     namespace: str | None
     environment: str | None

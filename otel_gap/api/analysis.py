@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from otel_gap.analysis.agent_reports import Stall
+from otel_gap.analysis.agent_reports import ReportedStall
 from otel_gap.analysis.cliffs import Cliff
 from otel_gap.analysis.columns import as_text
 from otel_gap.analysis.endpoints import Endpoint
@@ -91,7 +91,7 @@ class Analysis:
 
     @cached_property
     def stalls(self) -> "pd.DataFrame":
-        return _record_frame(Stall, self._result.stalls)
+        return _record_frame(ReportedStall, self._result.stalls)
 
     @property
     def warnings(self) -> list[str]:

@@ -47,7 +47,9 @@ EVENTS = _table(
 TRACES = _table("traces", sa.Column("trace", sa.BigInteger, nullable=False, index=True))  # a hash of its id
 
 
-class Database:
+class HistoryDatabase:
+    """The connection to a store, whose tables it creates or checks on first use."""
+
     def __init__(self, location: str) -> None:
         """`location` is the path of a file, or a URL."""
         url = _url_of(location)

@@ -32,6 +32,8 @@ class _BandedOperations(Operations):
 
 
 class StoredEndpoints:
+    """The endpoints of a summary, as the report's records."""
+
     def __init__(self, measures: SeriesReader) -> None:
         more = {"time": ["label"], "gain": ["finding"]}
         self._tables = {

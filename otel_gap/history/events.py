@@ -8,7 +8,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from otel_gap.analysis.agent_reports import Stall
+from otel_gap.analysis.agent_reports import ReportedStall
 from otel_gap.analysis.arrays import NS_PER_MS
 from otel_gap.analysis.cliffs import Cliff, find_cliffs
 from otel_gap.analysis.columns import joined
@@ -23,16 +23,18 @@ _SAME_START_NS = 10**9  # the agent works out a stall's start anew for each repo
 
 
 @dataclass(frozen=True)
-class Event:
+class StoredEvent:
+    """A stall or a cliff, as it is stored."""
+
     kind: str
     start_ns: int
     end_ns: int
     data: bytes
 
 
-def stall_event(stall: Stall) -> Event:
+def stall_event(stall: ReportedStall) -> StoredEvent:
     end_ns = min(stall.start_ns + round(stall.duration_ms * NS_PER_MS), LATEST_NS)
-    return Event(_STALL, stall.start_ns, end_ns, msgspec.json.encode(stall))
+    return StoredEvent(_STALL, stall.start_ns, end_ns, msgspec.json.encode(stall))
 
 
 class CliffWatch:
@@ -53,7 +55,7 @@ class CliffWatch:
         ):
             self._entries -= len(self._batches.popleft()[1])
 
-    def events(self, now: float) -> list[Event]:
+    def events(self, now: float) -> list[StoredEvent]:
         if now < self._due or not self._has_news or not self._entries:
             return []
         self._due, self._has_news = now + _CLIFF_EVERY_SECONDS, False
@@ -61,17 +63,17 @@ class CliffWatch:
         latest = joined(entries)
         last_ns = pc.max(latest["start_ns"]).as_py()
         return [
-            Event(_CLIFF, cliff.start_ns, cliff.end_ns or last_ns, msgspec.json.encode(cliff))
+            StoredEvent(_CLIFF, cliff.start_ns, cliff.end_ns or last_ns, msgspec.json.encode(cliff))
             for cliff in find_cliffs(Operations(latest), timelines)
         ]
 
 
-def read_stalls(events: Sequence[Event]) -> list[Stall]:
+def read_stalls(events: Sequence[StoredEvent]) -> list[ReportedStall]:
     """Each once, as it was at its largest, and for as long as it is known to have lasted."""
     reports = defaultdict(list)
     for event in sorted(events, key=lambda event: event.start_ns):
         if event.kind == _STALL:
-            stall = msgspec.json.decode(event.data, type=Stall)
+            stall = msgspec.json.decode(event.data, type=ReportedStall)
             reports[stall.service, stall.namespace, stall.environment, stall.instance, stall.root].append(
                 stall
             )
@@ -86,8 +88,8 @@ def read_stalls(events: Sequence[Event]) -> list[Stall]:
     ]
 
 
-def _by_start(stalls: list[Stall]) -> Iterator[list[Stall]]:
-    same: list[Stall] = []
+def _by_start(stalls: list[ReportedStall]) -> Iterator[list[ReportedStall]]:
+    same: list[ReportedStall] = []
     for stall in stalls:
         if same and stall.start_ns - same[0].start_ns > _SAME_START_NS:
             yield same
@@ -96,9 +98,9 @@ def _by_start(stalls: list[Stall]) -> Iterator[list[Stall]]:
     yield same
 
 
-def read_cliffs(events: Sequence[Event]) -> list[Cliff]:
+def read_cliffs(events: Sequence[StoredEvent]) -> list[Cliff]:
     """The events come newest first, and the newest of those that overlap knows the most."""
-    found: dict[tuple[str | None, ...], list[tuple[Event, Cliff]]] = defaultdict(list)
+    found: dict[tuple[str | None, ...], list[tuple[StoredEvent, Cliff]]] = defaultdict(list)
     for event in events:
         if event.kind == _CLIFF:
             cliff = msgspec.json.decode(event.data, type=Cliff)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from otel_gap.history.database import EVENTS, SUMMARIES, TRACES, Database
+from otel_gap.history.database import EVENTS, SUMMARIES, TRACES, HistoryDatabase
 from otel_gap.history.summary import Summary
 
 _log = logging.getLogger(__name__)
@@ -22,6 +22,8 @@ Range = tuple[int, int]  # a first minute, and the one after the last
 
 
 class Level(NamedTuple):
+    """One resolution at which summaries are kept."""
+
     minutes: int  # its resolution, and the period in which one row's parts were written
     course_minutes: int
 
@@ -55,12 +57,12 @@ def _top_level(keep: float) -> int:
     return max(fitting, default=0)
 
 
-def roll_up(database: Database, keep: float, now: float) -> bool:
+def roll_up(database: HistoryDatabase, keep: float, now: float) -> bool:
     """Does one period of each level that has one due, and says whether there was any."""
     return any([_roll_up(database, level, now) for level in range(1, _top_level(keep) + 1)])  # noqa: C419
 
 
-def _roll_up(database: Database, level: int, now: float) -> bool:
+def _roll_up(database: HistoryDatabase, level: int, now: float) -> bool:
     seconds = LEVELS[level].minutes * 60
     waiting = (_S.level == level - 1) & (_S.rolled_up == sa.false())
     columns = (_S.id, _S.written, (_S.last_minute - _S.first_minute), sa.func.length(_S.data))
@@ -105,7 +107,7 @@ def _decoded(row: Any) -> Summary | None:
         return None
 
 
-def expire(database: Database, keep: float, now: float) -> bool:
+def expire(database: HistoryDatabase, keep: float, now: float) -> bool:
     """Deletes some of what is too old, and says whether there is more. All levels lose the same periods."""
     top = _top_level(keep)
     seconds = LEVELS[top].minutes * 60 if top else 1
@@ -125,13 +127,15 @@ def held_minutes(connection: sa.Connection) -> Range | None:
     return None if first is None else (first, last + 1)
 
 
-class Found(NamedTuple):
+class FoundSummaries(NamedTuple):
+    """The summaries that cover a range, and how many could not be read."""
+
     summaries: list[Summary]
     course_minutes: int
     damaged: int
 
 
-def read_range(connection: sa.Connection, wanted: Range, held: Range) -> Found:
+def read_range(connection: sa.Connection, wanted: Range, held: Range) -> FoundSummaries:
     length = min(wanted[1], held[1]) - max(wanted[0], held[0])
     top = max(
         n for n, level in enumerate(LEVELS) if n <= 2 or level.course_minutes * _MIN_COURSE_STEPS <= length
@@ -160,4 +164,4 @@ def read_range(connection: sa.Connection, wanted: Range, held: Range) -> Found:
             summaries.append(summary.during([(row[2], row[3])]))
         else:
             damaged += 1
-    return Found(summaries, LEVELS[top].course_minutes, damaged)
+    return FoundSummaries(summaries, LEVELS[top].course_minutes, damaged)

@@ -20,7 +20,7 @@ from otel_gap.analysis.pauses import Pause, earliest_first
 from otel_gap.analysis.selection import Selection
 from otel_gap.analysis.suspects import find_suspects
 from otel_gap.history.endpoints import StoredEndpoints
-from otel_gap.history.events import Event, read_cliffs, read_stalls
+from otel_gap.history.events import StoredEvent, read_cliffs, read_stalls
 from otel_gap.history.findings import read_findings, values_of
 from otel_gap.history.latest import empty_result, services_of
 from otel_gap.history.measures import CALL_TIMES, DELIVERIES, SERVICE
@@ -34,7 +34,7 @@ _TRIMMED = "this range had more names than a summary holds, so the smallest are 
 
 def overview_of(
     summaries: Sequence[Summary],
-    events: Sequence[Event],
+    events: Sequence[StoredEvent],
     selection: Selection,
     *,
     minutes: tuple[int, int],

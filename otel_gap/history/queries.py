@@ -22,6 +22,8 @@ _RECORD_LISTS = ("endpoints", "suspects", "pauses", "cliffs", "stalls", "deliver
 
 
 class Service(NamedTuple):
+    """A service's name, namespace and environment."""
+
     service: str
     namespace: str | None
     environment: str | None
@@ -88,6 +90,8 @@ class Overview:
 
 
 class TraceState(StrEnum):
+    """What a history knows of one trace."""
+
     GAPS = "gaps"
     GAPS_NOT_KEPT = "gaps-not-kept"  # it had gaps, and no more than that is known of it
     NO_GAP = "no-gap"
@@ -98,6 +102,8 @@ class TraceState(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class TraceLookup:
+    """The answer to a look-up of one trace id."""
+
     trace_id: str  # as senders spell it
     state: TraceState
     gaps: pa.Table  # `TRACE_GAPS`, longest first, with -1 for `finding`

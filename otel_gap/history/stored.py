@@ -17,8 +17,8 @@ from otel_gap.analysis.columns import Labels, joined, to_numpy
 from otel_gap.analysis.resolved import resolve_spans
 from otel_gap.errors import InputError
 from otel_gap.history import levels
-from otel_gap.history.database import EVENTS, TRACES, Database
-from otel_gap.history.events import Event
+from otel_gap.history.database import EVENTS, TRACES, HistoryDatabase
+from otel_gap.history.events import StoredEvent
 from otel_gap.history.kept_traces import decode_traces, trace_key
 from otel_gap.history.latest import LatestHistory
 from otel_gap.history.overview import overview_of
@@ -36,10 +36,12 @@ _PASSING = ("disk is full", "disk I/O error", "is locked")  # in SQLite's words
 
 
 class StoredHistory:
+    """Answers the page's and the API's queries from a store."""
+
     def __init__(
         self, location: str, keep: float, latest: LatestHistory, clock: Callable[[], float] = time.time
     ) -> None:
-        self._database, self.latest = Database(location), latest
+        self._database, self.latest = HistoryDatabase(location), latest
         self.writer = Writer(self._database, keep, clock)
         self._readers = threading.Semaphore(_READERS)
         self._adding_up = threading.Lock()
@@ -75,12 +77,14 @@ class StoredHistory:
         if dropped := self.writer.dropped_spans:
             warnings.append(f"{dropped:,} spans were lost to history while the store could not be written")
 
-        def read(connection: sa.Connection) -> tuple[levels.Range | None, levels.Found, list[Event]]:
+        def read(
+            connection: sa.Connection,
+        ) -> tuple[levels.Range | None, levels.FoundSummaries, list[StoredEvent]]:
             held, e = levels.held_minutes(connection), EVENTS.c
             events = sa.select(e.kind, e.start_ns, e.end_ns, e.data).order_by(e.written.desc())
             events = events.where(e.end_ns >= since_ns, e.start_ns < until_ns).limit(_MAX_EVENTS)
             found = levels.read_range(connection, wanted, held or wanted)
-            return held, found, [Event(*row) for row in connection.execute(events)]
+            return held, found, [StoredEvent(*row) for row in connection.execute(events)]
 
         held, found, events = self._asked(read)
         if found.damaged:

@@ -32,6 +32,8 @@ _IPC = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
 
 @dataclass(frozen=True)
 class Summary:
+    """The counts and records of some analysed traces, by minute."""
+
     measures: pa.Table
     records: pa.Table
 

@@ -14,8 +14,8 @@ import sqlalchemy as sa
 
 from otel_gap.errors import InputError
 from otel_gap.history import levels
-from otel_gap.history.database import EVENTS, SUMMARIES, TRACES, Database
-from otel_gap.history.events import CliffWatch, Event, stall_event
+from otel_gap.history.database import EVENTS, SUMMARIES, TRACES, HistoryDatabase
+from otel_gap.history.events import CliffWatch, StoredEvent, stall_event
 from otel_gap.history.kept_traces import TraceChooser, encode_traces
 from otel_gap.history.measures import Batch, summary_of
 from otel_gap.history.queries import Unavailable, trace_gaps
@@ -42,13 +42,15 @@ class _Write:
 class Writer:
     """One thread adds. While the store fails, writes wait in memory, and the oldest are dropped."""
 
-    def __init__(self, database: Database, keep: float, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self, database: HistoryDatabase, keep: float, clock: Callable[[], float] = time.time
+    ) -> None:
         self._database, self._keep, self._clock = database, keep, clock
         self._chooser, self._cliffs = TraceChooser(), CliffWatch()
         self._sealing = threading.Lock()  # guards the next five
         self._summaries: list[Summary] = []
         self._traces: list[tuple[int, bytes]] = []
-        self._events: list[Event] = []
+        self._events: list[StoredEvent] = []
         self._spans = 0
         self._sealed = 0.0
         self._changed = threading.Condition()  # guards the next four

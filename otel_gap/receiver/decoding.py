@@ -33,6 +33,8 @@ _MARK = "\x1e"  # JSON text never holds it
 
 
 class DecodedRequest(NamedTuple):
+    """The spans of one export request."""
+
     spans: DecodedSpans
     own_spans: int  # those that a receiver exported, which are left out
 
@@ -54,7 +56,7 @@ class _OfReceiver(RequestBuilder[Any]):
             super()._add_group(origin, group)
 
 
-class _Protobuf(_OfReceiver, otlp_proto.Requests):
+class _Protobuf(_OfReceiver, otlp_proto.ProtoRequests):
     def _read_origin(self, resource: bytes, scope: str) -> Origin:
         origin = super()._read_origin(resource, scope)
         if not self.keys:
@@ -63,7 +65,7 @@ class _Protobuf(_OfReceiver, otlp_proto.Requests):
         return self._labelled(origin, {p.key: otlp_proto.plain(p.value) for p in pairs if p.key in self.keys})
 
 
-class _Json(_OfReceiver, otlp_json.Requests):
+class _Json(_OfReceiver, otlp_json.JsonRequests):
     def _read_origin(self, resource: bytes, scope: str | None) -> Origin:
         origin = super()._read_origin(resource, scope)
         return self._labelled(origin, raw_attributes.read(resource, otlp_json.plain)) if self.keys else origin

@@ -11,16 +11,16 @@ from google.rpc.error_details_pb2 import RetryInfo  # type: ignore[import-untype
 from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
 
 from otel_gap.errors import InputError
-from otel_gap.receiver.intake import RETRY_AFTER_SECONDS, Intake, Reason, Refusal
+from otel_gap.receiver.intake import RETRY_AFTER_SECONDS, Intake, Refusal, RefusalReason
 from otel_gap.receiver.settings import SILENT_SECONDS, ServeSettings
 
 _SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
 # Not RESOURCE_EXHAUSTED when busy: senders may take it as final, and gRPC answers so past the size limit.
 _CODES = {
-    Reason.BUSY: grpc.StatusCode.UNAVAILABLE,
-    Reason.MALFORMED: grpc.StatusCode.INVALID_ARGUMENT,
-    Reason.TOO_LARGE: grpc.StatusCode.RESOURCE_EXHAUSTED,
-    Reason.UNAUTHENTICATED: grpc.StatusCode.UNAUTHENTICATED,
+    RefusalReason.BUSY: grpc.StatusCode.UNAVAILABLE,
+    RefusalReason.MALFORMED: grpc.StatusCode.INVALID_ARGUMENT,
+    RefusalReason.TOO_LARGE: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    RefusalReason.UNAUTHENTICATED: grpc.StatusCode.UNAUTHENTICATED,
 }
 _TURNS, _TURN_SECONDS = 4, 0.25
 
@@ -70,7 +70,7 @@ class _Service:
             return await self._accept(messages, dict(context.invocation_metadata() or ()))
         except Refusal as refusal:
             code, details = _CODES[refusal.reason], []
-            if refusal.reason == Reason.BUSY:
+            if refusal.reason == RefusalReason.BUSY:
                 status = Status(code=code.value[0], message=str(refusal))
                 status.details.add().Pack(RetryInfo(retry_delay={"seconds": RETRY_AFTER_SECONDS}))
                 details.append(("grpc-status-details-bin", status.SerializeToString()))
@@ -80,7 +80,7 @@ class _Service:
     async def _accept(self, messages: AsyncIterator[bytes], metadata: dict[str, Any]) -> bytes:
         intake, end_turn, size = self._intake, None, 0
         if not self._settings.admits(str(metadata.get("authorization", ""))):
-            raise intake.refusal(Reason.UNAUTHENTICATED, "the bearer token is missing or wrong")
+            raise intake.refusal(RefusalReason.UNAUTHENTICATED, "the bearer token is missing or wrong")
         intake.check_room()
         try:
             async with asyncio.timeout(SILENT_SECONDS):
@@ -90,12 +90,14 @@ class _Service:
                 body = await anext(messages, None)
                 timer.cancel()
             if body is None:
-                raise intake.refusal(Reason.MALFORMED, "the call has no readable message")
+                raise intake.refusal(RefusalReason.MALFORMED, "the call has no readable message")
             self._in_memory += (size := len(body))
             intake.check_in_memory(self._in_memory)
             return (await intake.accept(body, is_json=False)).SerializeToString()
         except TimeoutError:
-            raise intake.refusal(Reason.BUSY, f"the message did not arrive in {SILENT_SECONDS} s") from None
+            raise intake.refusal(
+                RefusalReason.BUSY, f"the message did not arrive in {SILENT_SECONDS} s"
+            ) from None
         finally:
             self._in_memory -= size
             if end_turn:

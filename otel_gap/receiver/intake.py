@@ -23,7 +23,9 @@ RETRY_AFTER_SECONDS = 2
 _MIN_ROOM = 32 << 20  # so that a Collector's usual batch fits, however small `--max-memory` is
 
 
-class Reason(StrEnum):
+class RefusalReason(StrEnum):
+    """Why a request is refused."""
+
     BUSY = "busy"  # the only one after which a sender tries again
     MALFORMED = "malformed"
     TOO_LARGE = "too-large"
@@ -32,12 +34,16 @@ class Reason(StrEnum):
 
 
 class Refusal(Exception):
-    def __init__(self, reason: Reason, message: str) -> None:
+    """A request that is not accepted, with the reason for its sender."""
+
+    def __init__(self, reason: RefusalReason, message: str) -> None:
         super().__init__(message)
         self.reason = reason
 
 
 class Intake:
+    """Checks and decodes requests, for HTTP and gRPC alike."""
+
     def __init__(self, holding: Holding, decoders: Pool, settings: ServeSettings) -> None:
         self._holding, self._decoders = holding, decoders
         room = max(settings.max_held_bytes, _MIN_ROOM)
@@ -51,31 +57,31 @@ class Intake:
         self._adding = threading.Lock()
         self._counting = threading.Lock()
         self.closed = False
-        self.refused = Counter(dict.fromkeys(Reason, 0))
+        self.refused = Counter(dict.fromkeys(RefusalReason, 0))
         self.accepted_spans = 0
         self.rejected_spans = 0
         self.own_spans = 0
 
-    def refusal(self, reason: Reason, message: str) -> Refusal:
+    def refusal(self, reason: RefusalReason, message: str) -> Refusal:
         with self._counting:
             self.refused[reason] += 1
         return Refusal(reason, message)
 
     def check_room(self) -> None:
         if self.closed:
-            raise self.refusal(Reason.BUSY, "the receiver is shutting down")
+            raise self.refusal(RefusalReason.BUSY, "the receiver is shutting down")
         if self._holding.full:
-            raise self.refusal(Reason.BUSY, "the receiver holds as much as --max-memory allows")
+            raise self.refusal(RefusalReason.BUSY, "the receiver holds as much as --max-memory allows")
 
     def check_size(self, size: int) -> None:
         if size > self.max_request_bytes:
             limit = f"{self._limited_by} ({self.max_request_bytes >> 20} MiB)"
-            raise self.refusal(Reason.TOO_LARGE, f"the request is larger than {limit}")
+            raise self.refusal(RefusalReason.TOO_LARGE, f"the request is larger than {limit}")
 
     def check_in_memory(self, size: int) -> None:
         """`size` is that of all the bodies that one protocol holds."""
         if size > 2 * self.max_request_bytes:
-            raise self.refusal(Reason.BUSY, "too many large requests are coming in at once")
+            raise self.refusal(RefusalReason.BUSY, "too many large requests are coming in at once")
 
     async def accept(
         self, body: bytes, *, is_json: bool, gzipped: bool = False
@@ -89,10 +95,10 @@ class Intake:
                 self._decode[is_json], self._inflated(body) if gzipped else body
             )
         except InputError as error:
-            raise self.refusal(Reason.MALFORMED, str(error)) from None
+            raise self.refusal(RefusalReason.MALFORMED, str(error)) from None
         except TooMany as error:
             message = f"the request holds {error}: send smaller batches, or raise --max-memory"
-            raise self.refusal(Reason.TOO_LARGE, message) from None
+            raise self.refusal(RefusalReason.TOO_LARGE, message) from None
         skipped = decoded.skipped
         with self._adding:
             self.check_room()

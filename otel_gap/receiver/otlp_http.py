@@ -14,21 +14,21 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from otel_gap.receiver.intake import RETRY_AFTER_SECONDS, Intake, Reason, Refusal
+from otel_gap.receiver.intake import RETRY_AFTER_SECONDS, Intake, Refusal, RefusalReason
 from otel_gap.receiver.settings import ServeSettings
 
 _log = logging.getLogger(__name__)
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
 _STATUS = {
-    Reason.BUSY: 503,
-    Reason.MALFORMED: 400,
-    Reason.TOO_LARGE: 413,
-    Reason.UNAUTHENTICATED: 401,
-    Reason.UNSUPPORTED: 415,
+    RefusalReason.BUSY: 503,
+    RefusalReason.MALFORMED: 400,
+    RefusalReason.TOO_LARGE: 413,
+    RefusalReason.UNAUTHENTICATED: 401,
+    RefusalReason.UNSUPPORTED: 415,
 }
 _HEADERS = {
-    Reason.BUSY: {"Retry-After": str(RETRY_AFTER_SECONDS)},
-    Reason.UNAUTHENTICATED: {"WWW-Authenticate": "Bearer"},
+    RefusalReason.BUSY: {"Retry-After": str(RETRY_AFTER_SECONDS)},
+    RefusalReason.UNAUTHENTICATED: {"WWW-Authenticate": "Bearer"},
 }
 _UPLOAD_SECONDS = 60
 
@@ -77,11 +77,11 @@ class _Otlp:
     async def _accept(self, request: Request, media_type: str) -> Message:
         intake, encoding = self._intake, request.headers.get("content-encoding", "identity").lower()
         if not self._settings.admits(request.headers.get("authorization", "")):
-            raise intake.refusal(Reason.UNAUTHENTICATED, "the bearer token is missing or wrong")
+            raise intake.refusal(RefusalReason.UNAUTHENTICATED, "the bearer token is missing or wrong")
         if media_type not in (_PROTOBUF, _JSON):
-            raise intake.refusal(Reason.UNSUPPORTED, f"Content-Type must be {_PROTOBUF} or {_JSON}")
+            raise intake.refusal(RefusalReason.UNSUPPORTED, f"Content-Type must be {_PROTOBUF} or {_JSON}")
         if encoding not in ("identity", "gzip"):
-            raise intake.refusal(Reason.UNSUPPORTED, "Content-Encoding must be gzip, or absent")
+            raise intake.refusal(RefusalReason.UNSUPPORTED, "Content-Encoding must be gzip, or absent")
         intake.check_size(int(request.headers.get("content-length", 0)))
         intake.check_room()
         parts, size = [], 0
@@ -96,7 +96,7 @@ class _Otlp:
             body, parts = b"".join(parts), []
             return await intake.accept(body, is_json=media_type == _JSON, gzipped=encoding == "gzip")
         except (TimeoutError, ClientDisconnect):
-            raise intake.refusal(Reason.BUSY, "the body did not arrive whole") from None
+            raise intake.refusal(RefusalReason.BUSY, "the body did not arrive whole") from None
         finally:
             self._uploading -= size
 

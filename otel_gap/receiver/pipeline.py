@@ -39,6 +39,8 @@ _IDS = ("trace_id", "span_id")
 
 
 class Pipeline(Collector):
+    """The steps from held traces to metrics, history and exported gaps."""
+
     def __init__(self, settings: ServeSettings, decoders: Pool) -> None:
         self._holding = Holding(
             quiet=settings.quiet, max_wait=settings.max_wait, max_bytes=settings.max_held_bytes

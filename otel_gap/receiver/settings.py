@@ -19,12 +19,16 @@ _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[ -~]*", re.ASCII)
 
 @dataclass(frozen=True, kw_only=True)
 class Tls:
+    """The files of the server's certificate and key."""
+
     certificate: Path
     key: Path
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExportTarget:
+    """The OTLP endpoint that gaps are sent to."""
+
     url: str
     name: str  # without what may be a secret
     headers: Mapping[str, str]
@@ -52,6 +56,8 @@ class ExportTarget:
 
 @dataclass(frozen=True, kw_only=True)
 class ServeSettings:
+    """The options of one receiver, parsed and checked."""
+
     host: str
     http_port: int
     grpc_port: int

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Protocol
 
-from otel_gap.analysis.agent_reports import Deliveries, Stall
+from otel_gap.analysis.agent_reports import Deliveries, ReportedStall
 from otel_gap.analysis.baseline import GONE, NEW
 from otel_gap.analysis.breakdown import SHORT_GAPS, WORK
 from otel_gap.analysis.cliffs import Cliff
@@ -370,7 +370,7 @@ def _process(service: str | None, instance: str | None) -> str:
     return f"{service} ({instance})" if instance else f"{service}"
 
 
-def stall_sentence(stall: Stall) -> str:
+def stall_sentence(stall: ReportedStall) -> str:
     process = _process(service_name(stall), stall.instance)
     root = f'"{stall.root}"' if stall.root else "a thread"
     facts = f"{counted(stall.blocked, 'thread')} behind {root}" if stall.blocked else f"{root} is stuck"

@@ -35,6 +35,8 @@ def is_archive(head: bytes) -> bool:
 
 @dataclass(frozen=True)
 class Archive:
+    """A zip or tar file, whose members are read one by one."""
+
     stream: Stream
     file: BinaryIO | None  # where the stream is a file on disk, byte for byte
 

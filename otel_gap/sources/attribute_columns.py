@@ -13,7 +13,7 @@ from otel_gap import conventions
 from otel_gap.sources import arrays, attributes
 from otel_gap.sources.arrays import Codes, Mask
 from otel_gap.sources.attributes import ORIGIN_KEYS, SPAN_KEYS, Attributes
-from otel_gap.sources.labels import Labels
+from otel_gap.sources.labels import TextColumn
 from otel_gap.span_table import Kind
 
 _URL_HOST = re.compile(r"\w{1,20}://(?:[^/?#]*@)?(\[[^\]/]*\]|[^/:?#]*)")
@@ -22,7 +22,9 @@ _FIRST_ITEM = re.compile(r"""[\[(]\s*["']?([^"',\])]*)""")
 
 
 class AttributeColumns:
-    def __init__(self, size: int, by_key: dict[str, Labels]) -> None:
+    """The kept attributes of a batch of spans, by key."""
+
+    def __init__(self, size: int, by_key: dict[str, TextColumn]) -> None:
         self.size = size
         self.by_key = by_key
 
@@ -31,7 +33,7 @@ class AttributeColumns:
         """With a row for each map."""
         keys: set[object] = set().union(*maps)
         kept = [key for key in keys if isinstance(key, str) and attributes.is_kept(key)]
-        return cls(len(maps), {key: Labels.of([each.get(key) for each in maps]) for key in kept})
+        return cls(len(maps), {key: TextColumn.of([each.get(key) for each in maps]) for key in kept})
 
     @classmethod
     def of_pairs(
@@ -49,20 +51,20 @@ class AttributeColumns:
             found = (key_of_pair == number).nonzero()[0]
             choice_of_row = np.zeros(size, np.int32)
             choice_of_row[rows[found]] = choice_of_code[codes[found]]
-            columns[key] = Labels.of([None, *values.values()]).take(choice_of_row)
+            columns[key] = TextColumn.of([None, *values.values()]).take(choice_of_row)
         return cls(size, columns)
 
     def take(self, rows: NDArray[Any]) -> "AttributeColumns":
         return AttributeColumns(len(rows), {key: labels.take(rows) for key, labels in self.by_key.items()})
 
-    def first(self, *keys: str) -> Labels:
+    def first(self, *keys: str) -> TextColumn:
         """In each row, the first of these attributes that has a value."""
-        found = Labels.repeated(None, self.size)
+        found = TextColumn.repeated(None, self.size)
         for key in filter(self.by_key.__contains__, keys):
             found = found.otherwise(self.by_key[key])
         return found
 
-    def set_default(self, key: str, labels: Labels) -> None:
+    def set_default(self, key: str, labels: TextColumn) -> None:
         self.by_key[key] = self.first(key).otherwise(labels)
 
     def errors_in_tags(self) -> Mask:
@@ -72,7 +74,7 @@ class AttributeColumns:
             errors |= tag.each(lambda text: text is not None and text.lower() != "false")
         return errors
 
-    def origin_columns(self) -> dict[str, Labels]:
+    def origin_columns(self) -> dict[str, TextColumn]:
         """As `attributes.origin_of`, where these are the attributes of resources."""
         columns = {name: self.first(*keys) for name, keys in ORIGIN_KEYS.items()}
         columns["language"] = columns["language"].map(str.lower)
@@ -100,7 +102,7 @@ class AttributeColumns:
                 found |= labels.each(lambda text: text is not None)
         return found
 
-    def details(self, scopes: Labels) -> pa.Array:
+    def details(self, scopes: TextColumn) -> pa.Array:
         """The agent's attributes, of spans in its scope and spans that have any of its own."""
         wanted = scopes.each(lambda scope: scope == conventions.SCOPE) | self.has_agents_keys()
         rows = wanted.nonzero()[0]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from otel_gap.sources import arrays, limits, spans
 from otel_gap.sources.arrays import Factor, Ids, Mask
 from otel_gap.sources.attribute_columns import AttributeColumns
-from otel_gap.sources.labels import Labels
+from otel_gap.sources.labels import TextColumn
 from otel_gap.sources.raw_attributes import RawAttributes
 from otel_gap.sources.spans import BATCH_ROWS, DecodedSpans
 from otel_gap.sources.times import ABSENT, INVALID, Times
@@ -38,8 +38,8 @@ class GrowingColumns:
         self.links: dict[int, Sequence[tuple[str, str]]] = {}
         self.follows_from: list[int] = []
 
-    def labels(self, name: str) -> Labels:
-        return Labels(*self.factors[name].result())
+    def labels(self, name: str) -> TextColumn:
+        return TextColumn(*self.factors[name].result())
 
     def joined(self, name: str) -> NDArray[np.int64]:
         return np.frombuffer(b"".join(self.numbers[name]), np.int64)

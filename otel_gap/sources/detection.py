@@ -33,6 +33,8 @@ class OpenSource(NamedTuple):
 
 
 class FlightRecording(NamedTuple):
+    """A source that turned out to be a JVM's recording, and holds no spans."""
+
     stream: Stream
 
 

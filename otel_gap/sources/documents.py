@@ -53,6 +53,8 @@ def _is_one_page(hits: dict[str, Raw]) -> bool:
 
 
 class Documents:
+    """Reads JSON documents into `DecodedSpans`, trying the last one's format first."""
+
     def __init__(self, decoded: DecodedSpans) -> None:
         self._decoded = decoded
         wanted = decoded.options.input_format

@@ -16,6 +16,8 @@ _CONTEXT = 512  # on both sides of a line's start, it takes this much to tell th
 
 @dataclass(frozen=True)
 class Extent:
+    """A range of bytes in a file on disk."""
+
     path: str
     inode: int
     start: int

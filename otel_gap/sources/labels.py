@@ -13,14 +13,14 @@ from otel_gap.sources.arrays import Codes, Mask
 
 
 @dataclass(frozen=True)
-class Labels:
+class TextColumn:
     """Row `i` has the text `choices[codes[i]]`, or none. A choice may be unused, or be there twice."""
 
     choices: list[str | None]
     codes: Codes
 
     @classmethod
-    def of(cls, values: Sequence[Any]) -> "Labels":
+    def of(cls, values: Sequence[Any]) -> "TextColumn":
         try:
             distinct, codes = arrays.factorize(values)
         except TypeError:  # a list or a map
@@ -28,7 +28,7 @@ class Labels:
         return cls([_text(value) for value in distinct], codes)
 
     @classmethod
-    def repeated(cls, text: str | None, size: int) -> "Labels":
+    def repeated(cls, text: str | None, size: int) -> "TextColumn":
         return cls([text], np.zeros(size, np.int32))
 
     def __len__(self) -> int:
@@ -44,36 +44,36 @@ class Labels:
         """Which rows have a text that is not empty."""
         return self.each(bool)
 
-    def map(self, convert: Callable[[str], str | None]) -> "Labels":
-        return Labels([convert(text) or None if text else None for text in self.choices], self.codes)
+    def map(self, convert: Callable[[str], str | None]) -> "TextColumn":
+        return TextColumn([convert(text) or None if text else None for text in self.choices], self.codes)
 
-    def take(self, rows: NDArray[Any]) -> "Labels":
-        return Labels(self.choices, self.codes.take(rows))
+    def take(self, rows: NDArray[Any]) -> "TextColumn":
+        return TextColumn(self.choices, self.codes.take(rows))
 
-    def where(self, keep: Mask, other: "Labels | None" = None) -> "Labels":
+    def where(self, keep: Mask, other: "TextColumn | None" = None) -> "TextColumn":
         """These labels in the rows to keep, and the other's, or none, in the rest."""
         if other is None and not any(self.choices):
             return self
-        other = Labels.repeated(None, len(self)) if other is None else other
+        other = TextColumn.repeated(None, len(self)) if other is None else other
         if keep.all() or not keep.any():
             return self if keep.all() else other
-        return Labels(
+        return TextColumn(
             self.choices + other.choices, np.where(keep, self.codes, other.codes + len(self.choices))
         )
 
-    def otherwise(self, other: "Labels") -> "Labels":
+    def otherwise(self, other: "TextColumn") -> "TextColumn":
         if not any(self.choices):
             return other
         return self.where(self.present(), other) if any(other.choices) else self
 
-    def used(self) -> "Labels":
+    def used(self) -> "TextColumn":
         """The same labels, without the choices that no row has."""
         is_used = np.zeros(len(self.choices), np.bool_)
         is_used[self.codes] = True
         if is_used.all():
             return self
         choices = [self.choices[code] for code in is_used.nonzero()[0].tolist()]
-        return Labels(choices, (is_used.cumsum(dtype=np.int32) - 1).take(self.codes))
+        return TextColumn(choices, (is_used.cumsum(dtype=np.int32) - 1).take(self.codes))
 
     def tolist(self) -> list[str | None]:
         return list(map(self.choices.__getitem__, self.codes.tolist()))

@@ -16,6 +16,8 @@ TIME_UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}  # in nanoseconds
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
+    """How to read the sources, and what to ask a backend for."""
+
     input_format: str | None = None  # None: know it from the content
     columns: Mapping[str, str] = field(default_factory=dict)  # our name -> a table's column
     time_unit: str | None = None  # of a table's numeric times, where they do not show it
@@ -38,6 +40,8 @@ class ReadOptions:
 
 @dataclass(kw_only=True)
 class ReadLog:
+    """What the readers met besides spans: warnings, the sources' names, and recordings."""
+
     warnings: list[str] = field(default_factory=list)
     names: list[str] = field(default_factory=list)  # each file or URL that was read
     recordings: "list[Chunk] | None" = None  # None where a flight recording is of no use

@@ -12,7 +12,7 @@ from otel_gap.sources import arrays, attributes, spans
 from otel_gap.sources.attribute_columns import AttributeColumns
 from otel_gap.sources.attributes import Origin
 from otel_gap.sources.column_builder import ColumnBuilder, GrowingColumns, Row
-from otel_gap.sources.labels import Labels
+from otel_gap.sources.labels import TextColumn
 from otel_gap.sources.spans import DecodedSpans
 from otel_gap.sources.times import ABSENT
 
@@ -23,6 +23,8 @@ _KNOWN_KINDS = bytes(map(attributes.kind_of, range(256)))
 
 
 class RequestBuilder(ColumnBuilder[Row]):
+    """Collects the spans of OTLP requests, each under its resource and scope."""
+
     def __init__(self, decoded: DecodedSpans) -> None:
         super().__init__(decoded)
         self._origin_runs: list[tuple[Origin, int]] = []  # each with its number of spans
@@ -83,7 +85,7 @@ class RequestBuilder(ColumnBuilder[Row]):
         distinct_origins, origin_of_run = arrays.factorize(origins)
         ends = columns.joined("end")
         own = {
-            "name": Labels(
+            "name": TextColumn(
                 [n.decode(errors="replace") if isinstance(n, bytes) else n for n in names], name_codes
             ),
             "kind": np.frombuffer(bytes(self._kinds).translate(_KNOWN_KINDS), np.int8),

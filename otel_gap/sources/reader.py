@@ -22,7 +22,7 @@ from otel_gap.sources.paths import File
 from otel_gap.sources.shared_spans import PendingRecords
 from otel_gap.sources.spans import BATCH_ROWS, DecodedSpans, Skipped
 from otel_gap.sources.streams import CHUNK_BYTES, Stream
-from otel_gap.sources.trace_ids import Spellings
+from otel_gap.sources.trace_ids import TraceIdSpellings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,7 +50,7 @@ def read(sources: Sequence[Source], options: ReadOptions, log: ReadLog) -> Itera
     """
     if not sources:
         raise InputError("no source was given")
-    spellings = Spellings()
+    spellings = TraceIdSpellings()
     with closing(workers.Pool()) as pool:
         yield from map(
             spellings.unify, _joined(_Reading(options, log, pool, PendingRecords(spellings)).batches(sources))
@@ -60,7 +60,7 @@ def read(sources: Sequence[Source], options: ReadOptions, log: ReadLog) -> Itera
 def read_recordings(source: Source, log: ReadLog) -> None:
     """Put the flight recordings of a file, folder or glob into the log, and pass over its spans."""
     with closing(workers.Pool()) as pool:
-        reading = _Reading(ReadOptions(), log, pool, PendingRecords(Spellings()), wants_spans=False)
+        reading = _Reading(ReadOptions(), log, pool, PendingRecords(TraceIdSpellings()), wants_spans=False)
         deque(reading.batches([source]), maxlen=0)
 
 

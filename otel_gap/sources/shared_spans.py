@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from otel_gap.sources import arrays
 from otel_gap.sources.spool import Spool
 from otel_gap.sources.times import ABSENT
-from otel_gap.sources.trace_ids import Spellings
+from otel_gap.sources.trace_ids import TraceIdSpellings
 from otel_gap.span_table import SCHEMA, UNKNOWN_SERVICE, Kind
 
 Numbers = NDArray[Any]
@@ -23,7 +23,7 @@ _UNKNOWN = -1  # the code of a service or an instance
 class PendingRecords:
     """Records wait here, on disk if they are many, since any later file can hold more of their span."""
 
-    def __init__(self, spellings: Spellings) -> None:
+    def __init__(self, spellings: TraceIdSpellings) -> None:
         self._spool, self._spellings = Spool(SCHEMA), spellings
         self._is_empty = True
         self.untimed = 0  # the spans that never got a start

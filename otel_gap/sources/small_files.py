@@ -20,7 +20,9 @@ _MAX_EXPANDED_BYTES = 8 * MIB
 _MAX_FILES = 2000  # of a group
 
 
-class Group(NamedTuple):
+class FileGroup(NamedTuple):
+    """Small files that are decoded together."""
+
     files: list[File]
     contents: list[str | bytes]  # each file's path, or its text where it is not on disk
     size: int
@@ -30,7 +32,7 @@ def is_small(file: File) -> bool:
     return file.size is not None and file.size <= _MAX_BYTES
 
 
-def groups(files: Iterable[File]) -> Iterator[Group]:
+def groups(files: Iterable[File]) -> Iterator[FileGroup]:
     members: list[File] = []
     contents: list[str | bytes] = []
     size = 0
@@ -44,10 +46,10 @@ def groups(files: Iterable[File]) -> Iterator[Group]:
         members.append(file)
         size += file.size or 0
         if size >= CHUNK_BYTES or len(members) >= _MAX_FILES:
-            yield Group(members, contents, size)
+            yield FileGroup(members, contents, size)
             members, contents, size = [], [], 0
     if members:
-        yield Group(members, contents, size)
+        yield FileGroup(members, contents, size)
 
 
 def _loaded(file: File) -> tuple[File, bytes]:

@@ -12,7 +12,7 @@ from otel_gap.sources import arrays, limits
 from otel_gap.sources.arrays import Codes, Mask
 from otel_gap.sources.attribute_columns import AttributeColumns
 from otel_gap.sources.attributes import Attributes, Origin
-from otel_gap.sources.labels import Labels
+from otel_gap.sources.labels import TextColumn
 from otel_gap.sources.options import ReadOptions
 from otel_gap.sources.times import ABSENT, Times
 from otel_gap.span_table import SCHEMA, UNKNOWN_SERVICE
@@ -51,7 +51,7 @@ class Span(msgspec.Struct, gc=False, array_like=True, kw_only=True):
 def assemble(columns: Mapping[str, Any], attributes: AttributeColumns) -> pa.RecordBatch:
     """A batch of these columns, and of those that the attributes give. Any other is null or false.
 
-    `name` and the fields of `Origin` are `Labels`, `kind` is a NumPy array, and the rest are Arrow's.
+    `name` and the fields of `Origin` are `TextColumn`, `kind` is a NumPy array, and the rest are Arrow's.
     """
     size = attributes.size
     columns = {
@@ -60,24 +60,24 @@ def assemble(columns: Mapping[str, Any], attributes: AttributeColumns) -> pa.Rec
         **columns,
         "kind": arrays.numbers(columns["kind"]),
         "name": arrays.labels([name or "" for name in columns["name"].choices], columns["name"].codes),
-        "service": columns["service"].otherwise(Labels.repeated(UNKNOWN_SERVICE, size)),
+        "service": columns["service"].otherwise(TextColumn.repeated(UNKNOWN_SERVICE, size)),
         "details": attributes.details(columns["scope"]),
     }
     found = [
         arrays.nulls(each.type, size)
         if (column := columns.get(each.name)) is None
         else column.array(each.type)
-        if isinstance(column, Labels)
+        if isinstance(column, TextColumn)
         else column
         for each in SCHEMA
     ]
     return pa.RecordBatch.from_arrays(found, schema=SCHEMA)
 
 
-def origin_columns(origins: Sequence[Origin], codes: Codes) -> dict[str, Labels]:
+def origin_columns(origins: Sequence[Origin], codes: Codes) -> dict[str, TextColumn]:
     """The columns of spans that each have the origin `origins[code]`."""
     fields = zip(Origin._fields, zip(*origins, strict=True), strict=True)
-    return {name: Labels.of(values).take(codes) for name, values in fields}
+    return {name: TextColumn.of(values).take(codes) for name, values in fields}
 
 
 def is_span_table(schema: pa.Schema) -> bool:
@@ -99,7 +99,7 @@ def to_batch(spans: Sequence[Span]) -> pa.RecordBatch:
             "span_id": arrays.ids([span.span_id for span in spans]),
             "parent_id": arrays.ids([span.parent_id for span in spans], optional=True),
             "follows_from": arrays.flags([span.follows_from for span in spans]),
-            "name": Labels.of([span.name for span in spans]),
+            "name": TextColumn.of([span.name for span in spans]),
             "kind": np.array([span.kind for span in spans], np.int8),
             "start_ns": arrays.numbers(np.array([span.start_ns for span in spans], np.int64)),
             "end_ns": arrays.numbers(ends, ends >= 0),

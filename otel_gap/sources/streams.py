@@ -37,6 +37,8 @@ class Expansion:
 
 
 class Stream(io.RawIOBase):
+    """A source's bytes, whose first ones can be looked at before they are read."""
+
     def __init__(
         self, chunks: Iterator[bytes], tear: Callable[[str], None], expansion: Expansion | None = None
     ) -> None:

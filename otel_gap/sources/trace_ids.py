@@ -23,7 +23,9 @@ def _may_hold_either_form(ids: pa.Array) -> bool:
     return bool(len(starts) or (lengths == 16).any())
 
 
-class Spellings:
+class TraceIdSpellings:
+    """The first spelling of each 64-bit trace id."""
+
     def __init__(self) -> None:
         self._is_padded: dict[str, bool] = {}
 

@@ -29,7 +29,7 @@ from otel_gap.conventions import DEFAULT_MIN_GAP
 from otel_gap.errors import InputError
 from otel_gap.sources.options import ReadOptions
 from otel_gap.sources.spool import Spool, even_partitions
-from otel_gap.sources.trace_ids import Spellings
+from otel_gap.sources.trace_ids import TraceIdSpellings
 from otel_gap.span_table import SCHEMA
 from otel_gap.spark import reading, steps
 from otel_gap.spark.analysis import SparkAnalysis
@@ -143,7 +143,7 @@ class _Job:
         return shown.filter(gaps["sampled"]), shown
 
     def _traces(self, trace_ids: list[str]) -> Spool:
-        spool, spellings = Spool(SCHEMA), Spellings()
+        spool, spellings = Spool(SCHEMA), TraceIdSpellings()
         spellings.unified(pa.array(trace_ids, pa.string()))  # the spans must be spelled as the findings are
         found = collect(in_place(self._spans, Topic.SPANS, partial(steps.pick_traces, trace_ids)))
         for spans in found["spans"]:

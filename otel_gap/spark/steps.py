@@ -18,7 +18,7 @@ from otel_gap.analysis.partition import analyze_partition
 from otel_gap.analysis.stages import STAGES, Context, Output, Stage
 from otel_gap.sources.spans import BATCH_ROWS
 from otel_gap.sources.spool import Spool, without_unused_labels
-from otel_gap.sources.trace_ids import Spellings
+from otel_gap.sources.trace_ids import TraceIdSpellings
 from otel_gap.span_table import SCHEMA
 from otel_gap.spark.exchange import ShuffleMessage, Topic, round_topic
 
@@ -70,7 +70,7 @@ def deal(partitions: list[range], chunks: Iterator[pa.Table]) -> Iterator[Shuffl
 def analyze_traces(task: Task, pieces: Iterator[tuple[int, pa.Table, pa.Table]]) -> Iterator[ShuffleMessage]:
     numbers, *tables = zip(*pieces, strict=True)
     spans, links = map(joined, tables)
-    spellings, selection = Spellings(), task.context.selection
+    spellings, selection = TraceIdSpellings(), task.context.selection
     spans = spellings.in_columns(spans, "trace_id")
     part = analyze_partition(spans, selection, spellings.in_columns(links, "trace_id", "consumer_trace_id"))
     chosen_calls = int(selection.names(Labels.of(part.entries["service"])).sum())

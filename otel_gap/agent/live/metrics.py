@@ -30,6 +30,8 @@ _closed: "deque[GapMetrics]" = deque(maxlen=100)  # kept alive for the next coll
 
 
 class GapMetrics:
+    """The histograms of gaps and of operations."""
+
     def __init__(self, runtime: Runtime, flush_gaps: Callable[[], object]) -> None:
         """`flush_gaps` is called before each collection."""
         self._runtime = runtime

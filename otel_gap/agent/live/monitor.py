@@ -28,6 +28,8 @@ _CALL_EVERY = 16  # pieces, between two readings of the request's own stack
 
 
 class GapMonitor:
+    """Samples the spans that are quiet, and has each stretch judged when it ends."""
+
     def __init__(
         self, min_gap: int, tick: int, sampler: GapSampler, gc_timer: GcTimer, reporter: GapReporter
     ) -> None:

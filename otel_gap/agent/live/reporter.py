@@ -26,6 +26,8 @@ _NOISE = 0.02  # of a gap: a smaller share is below what sampling can tell
 
 @dataclass(slots=True, kw_only=True)
 class EndedGap:
+    """A gap that is over, with what was sampled in it. Times are nanoseconds."""
+
     name: str  # of its span
     parent: trace.SpanContext
     start: int
@@ -38,6 +40,8 @@ class EndedGap:
 
 
 class GapReporter:
+    """Makes `gap` spans, at a bounded rate, and counts every gap in the metrics."""
+
     def __init__(self, tracer: trace.Tracer, metrics: GapMetrics) -> None:
         self._tracer = tracer
         self._metrics = metrics

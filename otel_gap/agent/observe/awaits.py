@@ -31,6 +31,8 @@ _poll = original("select", "poll") if hasattr(select, "poll") else None
 
 @dataclass(slots=True)
 class Awaiting:
+    """What a task awaits at one moment."""
+
     stack: Stack
     cause: Cause | None  # None if the work is running, on the loop's thread or on `worker`
     ready_for: float | None = None  # seconds since it could have gone on; infinite if not known

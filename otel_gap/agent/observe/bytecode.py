@@ -20,6 +20,8 @@ _STORES = ("STORE_FAST", "STORE_DEREF")
 
 
 class ExpressionStep(NamedTuple):
+    """One step of an expression that was read from bytecode, such as a name or an attribute."""
+
     kind: (
         str  # "local", "global" or "constant" to begin with; then "attribute", "item", "remainder" or "call"
     )
@@ -39,6 +41,8 @@ class CallSite(NamedTuple):
 
 
 class CallSites:
+    """The calls and `with` blocks of one code object, by instruction."""
+
     def __init__(self, code: CodeType) -> None:
         bytecode = dis.Bytecode(code)
         instructions = [each for each in bytecode if each.opname not in ("EXTENDED_ARG", "NOP")]

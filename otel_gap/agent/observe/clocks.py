@@ -10,7 +10,9 @@ from otel_gap.agent.observe import kernel
 from otel_gap.agent.unpatched import ThreadLocal, get_ident
 
 
-class Readings:
+class CpuReadings:
+    """The recent readings of one CPU clock."""
+
     def __init__(self, length: int) -> None:
         self._readings: deque[tuple[int, int]] = deque(maxlen=length)
 
@@ -42,11 +44,13 @@ class Readings:
 
 
 class ThreadClock:
+    """One thread's CPU clock, with its recent readings."""
+
     def __init__(self, ident: int, native_id: int) -> None:
         self.ident = ident
         self.native_id = native_id
-        self.cpu = Readings(16)
-        self.wakes = Readings(16)
+        self.cpu = CpuReadings(16)
+        self.wakes = CpuReadings(16)
         self.stale_at = 0
         self.life: Callable[[], object] = object  # gives None once the thread has ended
 
@@ -63,6 +67,8 @@ class ThreadClock:
 
 
 class OwnClock(ThreadLocal):  # type: ignore[misc]
+    """The `ThreadClock` of whichever thread asks."""
+
     def __init__(self) -> None:
         self.clock = ThreadClock(get_ident(), get_native_id())
         self._token: set[None] = set()  # held by the thread's storage alone, so it goes when the thread does

@@ -22,6 +22,8 @@ _Event = tuple[str, int, int]  # "start" or "stop", the time, and the thread
 
 
 class GcTimer:
+    """The agent's entries in `gc.callbacks`, and the log of collections that they keep."""
+
     def __init__(self) -> None:
         self._events: deque[_Event] = deque(maxlen=_MAX_UNREAD)
         self._log = GcLog()

@@ -28,6 +28,8 @@ def known_thread(ident: int) -> threading.Thread | None:
 
 
 class IdleThreads:
+    """Keeps the time since which each thread has not run."""
+
     def __init__(self) -> None:
         self._clocks: dict[int, _Clock] = {}
         self._read_at = 0.0

@@ -15,6 +15,8 @@ CGROUP_FILES = ("/sys/fs/cgroup/cpu.stat", "/sys/fs/cgroup/cpu/cpu.stat")  # ver
 
 
 class ThreadState(Enum):
+    """What a thread is doing, by its system call."""
+
     RUNNING = auto()  # in C code that has let go of the interpreter
     WANTS_INTERPRETER = auto()
     SLEEPING = auto()

@@ -40,6 +40,8 @@ def handle_of(task: Any) -> TaskHandle | None:
 
 
 class OpenSpan(NamedTuple):
+    """A span that has not ended, and where it is running."""
+
     name: str
     context: SpanContext
     thread_id: int | None  # of the thread that started it; None once that thread has ended

@@ -7,7 +7,7 @@ from collections import deque
 from typing import NamedTuple
 
 from otel_gap.agent.observe import kernel
-from otel_gap.agent.observe.clocks import Readings
+from otel_gap.agent.observe.clocks import CpuReadings
 
 _BUSY = 0.15  # of a core
 _OWN_WORK = 4  # the watchdog's own work lasts up to this many times its CPU time, beside busy threads
@@ -27,7 +27,7 @@ class WatchdogClock:
     """The watchdog writes it, and any thread may ask."""
 
     def __init__(self, tick: int) -> None:
-        self.process = Readings(128)  # of the process's CPU time, without the watchdog's own
+        self.process = CpuReadings(128)  # of the process's CPU time, without the watchdog's own
         self.stops: deque[tuple[float, float]] = deque(maxlen=_MAX_STOPS)  # by `time.monotonic()`
         self._tick = tick
         self._throttled: int | None = None

@@ -2,7 +2,7 @@
 
 from otel_gap.agent.observe.consumers.deaths import DeadConsumer
 from otel_gap.agent.stalls.findings import FoundStall
-from otel_gap.agent.stalls.suspects import Sign, StallSuspect
+from otel_gap.agent.stalls.suspects import StallSign, StallSuspect
 from otel_gap.threads.result import ChainLink, Proof, Stall, StallKind
 from otel_gap.waits.own_frame import own_frame
 
@@ -34,4 +34,4 @@ def dead_consumer_stall(dead: DeadConsumer, package: str) -> FoundStall:
         advice=_ADVICE,
         stack=tuple(map(str, dead.stack)),
     )
-    return FoundStall(stall, at, [StallSuspect(0, dead.since, Sign.OVERDUE, own_key=dead.key)], [])
+    return FoundStall(stall, at, [StallSuspect(0, dead.since, StallSign.OVERDUE, own_key=dead.key)], [])

@@ -32,6 +32,8 @@ def marks_of(suspects: Iterable[StallSuspect]) -> set[Mark]:
 
 
 class Episodes:
+    """The stalls that have been reported and have not cleared."""
+
     def __init__(self, reporter: StallReporter) -> None:
         self._reporter = reporter
         self._open: list[_Episode] = []

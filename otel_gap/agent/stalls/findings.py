@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from opentelemetry.trace import SpanContext
 
-from otel_gap.agent.stalls.suspects import Sign, StallSuspect
+from otel_gap.agent.stalls.suspects import StallSign, StallSuspect
 from otel_gap.threads.diagnosis import describe, severity, starved_pool
 from otel_gap.threads.graph import BlockedGroup, find_groups, merge_alike
 from otel_gap.threads.model import Snapshot
@@ -17,6 +17,8 @@ from otel_gap.waits.python import in_loop_callback
 
 
 class FoundStall(NamedTuple):
+    """A diagnosed stall, with the suspects and spans that it holds up."""
+
     stall: Stall
     at: Frame | None
     suspects: list[StallSuspect]
@@ -60,12 +62,12 @@ def _is_stall(
     stuck = [thread for thread in group.members if thread.id in suspects and not thread.idle]
     if not stuck:
         return False
-    if group.cycle or any(suspects[thread.id].sign is Sign.OVERDUE for thread in stuck):
+    if group.cycle or any(suspects[thread.id].sign is StallSign.OVERDUE for thread in stuck):
         return True
     root = group.root
     on = root.wait.on if root.wait else None
     if root.id in suspects:
-        if suspects[root.id].sign is Sign.ABANDONED and on in NOT_FOR_WORK:
+        if suspects[root.id].sign is StallSign.ABANDONED and on in NOT_FOR_WORK:
             return True
         if in_loop_callback(root.stack):
             return True

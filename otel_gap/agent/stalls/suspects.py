@@ -13,7 +13,9 @@ from otel_gap.agent.observe.open_spans import OpenSpan, TaskHandle, thread_key
 from otel_gap.agent.observe.span_roles import awaits_a_client
 
 
-class Sign(Enum):
+class StallSign(Enum):
+    """Why a thread or task is suspected of a stall."""
+
     OVERDUE = auto()  # its current span or its consumer has made no progress: a stall, whatever it does
     ABANDONED = auto()  # it is idle, and a span that it started, but is not in, has made no progress
     IDLE = auto()  # it has not run, and that is all
@@ -21,9 +23,11 @@ class Sign(Enum):
 
 @dataclass(slots=True)
 class StallSuspect:
+    """A thread or task that has made no progress since a given time."""
+
     ident: int  # of its thread
     since: float
-    sign: Sign
+    sign: StallSign
     task: TaskHandle | None = None
     headers: list[Headers] = field(default_factory=list)
     own_key: str | None = None  # for one that is no living thread or task
@@ -63,7 +67,7 @@ class StallSuspects:
             if since is None or since > self._deadline:
                 consuming.add(_key(ident, task))
             elif operation and not self._is_exempt(operation):
-                self._add(StallSuspect(ident, since, Sign.OVERDUE, task)).headers.append(headers)
+                self._add(StallSuspect(ident, since, StallSign.OVERDUE, task)).headers.append(headers)
             elif operation and task is None:
                 self.excused.add(ident)
         return consuming
@@ -80,7 +84,7 @@ class StallSuspects:
             elif not span.is_current:
                 self.abandoned.add(span.thread_id)
             elif _key(span.thread_id, span.task) not in consuming:
-                self._add(StallSuspect(span.thread_id, span.progressed_at, Sign.OVERDUE, span.task))
+                self._add(StallSuspect(span.thread_id, span.progressed_at, StallSign.OVERDUE, span.task))
 
     def _add(self, suspect: StallSuspect) -> StallSuspect:
         return self.overdue.setdefault(suspect.key, suspect)

@@ -19,7 +19,13 @@ from otel_gap.agent.stalls.dead_consumers import dead_consumer_stall
 from otel_gap.agent.stalls.episodes import Episodes, Mark, marks_of
 from otel_gap.agent.stalls.findings import FoundStall, find_stalls
 from otel_gap.agent.stalls.reporter import StallReporter
-from otel_gap.agent.stalls.suspects import Sign, StallSuspect, StallSuspects, contexts_by_key, deadline_at
+from otel_gap.agent.stalls.suspects import (
+    StallSign,
+    StallSuspect,
+    StallSuspects,
+    contexts_by_key,
+    deadline_at,
+)
 
 _SHARE = 0.02  # of a core, that repeated looks may take from the application
 _FIRST_SHARE = 0.2  # while a stall may be waiting for its first report
@@ -121,7 +127,7 @@ class StallWatch:
         self._harmless |= {(ident, idle[ident]): float("inf") for ident in unsettled - kept}
         return {
             thread_key(ident): StallSuspect(
-                ident, idle[ident], Sign.ABANDONED if ident in found.abandoned else Sign.IDLE
+                ident, idle[ident], StallSign.ABANDONED if ident in found.abandoned else StallSign.IDLE
             )
             for ident in kept
         }
@@ -142,10 +148,10 @@ class StallWatch:
             find_stalls, suspects=located, contexts=contexts_by_key(spans), idle=set(map(thread_key, idle))
         )
         # Where reading variables leaves a trace, a thread that is merely idle must first prove to be stuck.
-        may_read_all = LOCALS_ARE_SAFE or any(each.sign is Sign.OVERDUE for each in suspects.values())
+        may_read_all = LOCALS_ARE_SAFE or any(each.sign is StallSign.OVERDUE for each in suspects.values())
         findings = find(snapshot()) if may_read_all or find(snapshot(only_idle=idle)) else []
         stuck = {suspect.key for finding in findings for suspect in finding.suspects}
         for key, suspect in suspects.items():
-            if suspect.sign is not Sign.OVERDUE and key not in stuck:
+            if suspect.sign is not StallSign.OVERDUE and key not in stuck:
                 self._harmless[suspect.ident, suspect.since] = now + self._after
         return findings

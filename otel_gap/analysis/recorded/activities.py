@@ -17,6 +17,8 @@ from otel_gap.waits.model import CONNECTING, DNS, HANDSHAKE, SLEEP, SOCKET, Fram
 
 
 class Activity(NamedTuple):
+    """The cause, detail and line that a recorded event stands for."""
+
     cause: Cause
     basis: Basis = Basis.MEASURED
     detail: Detail | None = None

@@ -47,6 +47,8 @@ REASONS = list(Unseen)
 
 
 class Verdicts(NamedTuple):
+    """What a recording says of each gap besides its cause, as arrays."""
+
     gap: Ints
     gc_ms: Floats  # NaN where the recording cannot rule a pause out
     reason: Ints  # into `REASONS`: why the gap is `unknown`, if it is

@@ -68,6 +68,8 @@ class SpanStarts(NamedTuple):
 
 
 class Timeline:
+    """The recorded events and the spans of one process, by thread and time."""
+
     def __init__(self, chunks: Sequence[Chunk], spans: SpanStarts) -> None:
         self.recorded = Intervals.of(chunks)
         self.has_pauses = Intervals.of([chunk for chunk in chunks if chunk.has_pauses])

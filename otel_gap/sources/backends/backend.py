@@ -28,6 +28,8 @@ _MAX_FAILED_SEARCHES = 3
 
 
 class Window(NamedTuple):
+    """The times that one search covers."""
+
     since_ns: int
     until_ns: int
 

@@ -58,6 +58,8 @@ def _rfc_3339(ns: int) -> str:
 
 
 class Jaeger(Backend):
+    """A Jaeger server's searches and traces."""
+
     NAME = "jaeger"
     OWN_LIMIT = 100
 

@@ -53,6 +53,8 @@ class _TraceV2(msgspec.Struct):
 
 
 class Tempo(Backend):
+    """A Tempo server's searches and traces."""
+
     NAME = "tempo"
     OWN_LIMIT = 20
 

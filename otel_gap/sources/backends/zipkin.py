@@ -10,6 +10,8 @@ SEARCH = "/api/v2/traces"
 
 
 class Zipkin(Backend):
+    """A Zipkin server's searches and traces."""
+
     NAME = "zipkin"
     OWN_LIMIT = 10
 

@@ -34,6 +34,8 @@ class JsonKeys(Protocol):
 
 @dataclass(frozen=True)
 class Format(Generic[Content]):
+    """A line of the registry: a format's name, its module, and how to recognise it."""
+
     name: str
     module_name: str
     recognises: Callable[[Content], bool]

@@ -29,7 +29,9 @@ _TITLE_LINES = 30
 _JSON = re.compile(rb'\{\s*(?:"|$)')
 
 
-class Header(NamedTuple):
+class CsvHeader(NamedTuple):
+    """The row of column names, with the delimiter that it shows."""
+
     names: list[str]
     delimiter: str
     line: int
@@ -44,7 +46,7 @@ class _Rows(NamedTuple):
     total: int
 
 
-def _find_header(head: bytes, options: ReadOptions) -> Header | None:
+def _find_header(head: bytes, options: ReadOptions) -> CsvHeader | None:
     """The first line that names a span table's columns or, failing that, one that looks like any table's."""
     candidates, end = [], 0
     for number, line in enumerate(head.splitlines(keepends=True)[:_TITLE_LINES], 1):
@@ -55,7 +57,7 @@ def _find_header(head: bytes, options: ReadOptions) -> Header | None:
         for delimiter in _DELIMITERS:
             row = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
             if len(row) >= 4:
-                header = Header(
+                header = CsvHeader(
                     [name.strip() for name in row], delimiter, number, end, f"{delimiter} " in text
                 )
                 candidates.append((len(match_columns(header.names, options)), header))
@@ -76,7 +78,7 @@ def read(source: OpenSource) -> Iterator[DecodedSpans] | None:
     return _parts(source, header) if header else None
 
 
-def _parts(source: OpenSource, header: Header) -> Iterator[DecodedSpans]:
+def _parts(source: OpenSource, header: CsvHeader) -> Iterator[DecodedSpans]:
     table = Table(header.names, source.options, has_semicolons=header.delimiter == ";")
     source.stream.read(header.end)
     yield DecodedSpans(place=header.line, recognised=True)
@@ -93,7 +95,7 @@ def _parts(source: OpenSource, header: Header) -> Iterator[DecodedSpans]:
         yield from source.pool.map(decode, blocks)
 
 
-def _blocks(stream: Stream, header: Header) -> Iterator[bytes]:
+def _blocks(stream: Stream, header: CsvHeader) -> Iterator[bytes]:
     """Whole rows, a few megabytes at a time."""
     delimiter = re.escape(header.delimiter.encode())
     cell = rb'(?: *+"(?:[^"]++|"")*+"|(?! *"))[^%b\r\n]*+' % delimiter
@@ -114,7 +116,7 @@ def _blocks(stream: Stream, header: Header) -> Iterator[bytes]:
         yield rest
 
 
-def _read_csv(text: bytes, header: Header, table: Table, uneven: list[Any]) -> pa.RecordBatch:
+def _read_csv(text: bytes, header: CsvHeader, table: Table, uneven: list[Any]) -> pa.RecordBatch:
     """From memory and on this thread: Arrow's own thread can abort the process as it exits."""
 
     def set_aside(row: Any) -> str:
@@ -140,7 +142,7 @@ def _read_csv(text: bytes, header: Header, table: Table, uneven: list[Any]) -> p
     return pa.RecordBatch.from_arrays([column.combine_chunks() for column in rows.columns], table.needed)
 
 
-def _parse(block: bytes, header: Header, table: Table) -> _Rows:
+def _parse(block: bytes, header: CsvHeader, table: Table) -> _Rows:
     if not block.isascii():
         block = block.decode(errors="replace").replace("\ufeff", "").encode()
     block = block.replace(b"\0", b"") or b"\n"  # the padding of a fixed-width column
@@ -174,7 +176,7 @@ def _parse(block: bytes, header: Header, table: Table) -> _Rows:
     return _Rows(batch, places, skipped, count)
 
 
-def _decode(block: bytes, header: Header, table: Table) -> DecodedSpans:
+def _decode(block: bytes, header: CsvHeader, table: Table) -> DecodedSpans:
     rows = _parse(block, header, table)
     decoded = table.decode(rows.batch, rows.places)
     decoded.skipped.extend(rows.skipped)

@@ -100,7 +100,9 @@ def _camel_case(match: re.Match[bytes]) -> bytes:
     return b'"' + head + tail.title().replace(b"_", b"") + b'"'
 
 
-class Requests(RequestBuilder[_Span]):
+class JsonRequests(RequestBuilder[_Span]):
+    """Collects the spans of OTLP JSON requests into columns."""
+
     def __init__(self, decoded: DecodedSpans) -> None:
         super().__init__(decoded)
         self._whole = Decoder(_Request[_Span], strict=False).decode_lines
@@ -181,11 +183,11 @@ class Requests(RequestBuilder[_Span]):
 
 
 def read(document: Document, decoded: DecodedSpans) -> None:
-    decoded.builder(Requests).add(document)
+    decoded.builder(JsonRequests).add(document)
 
 
 def read_regular(text: Document, decoded: DecodedSpans) -> bool:
-    return decoded.builder(Requests).add_regular(text)
+    return decoded.builder(JsonRequests).add_regular(text)
 
 
 def decode_request(body: bytes) -> DecodedSpans:
@@ -193,4 +195,4 @@ def decode_request(body: bytes) -> DecodedSpans:
 
     Raises `InputError` if the body is no such request, or none of its spans is valid.
     """
-    return Requests.decode(body, "OTLP JSON", BAD_JSON)
+    return JsonRequests.decode(body, "OTLP JSON", BAD_JSON)

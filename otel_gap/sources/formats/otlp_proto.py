@@ -89,7 +89,9 @@ def _kept_pair(raw: bytes) -> tuple[str, Any] | None:
     return pair.key, plain(pair.value)
 
 
-class Requests(RequestBuilder[Any]):
+class ProtoRequests(RequestBuilder[Any]):
+    """Collects the spans of OTLP protobuf requests into columns."""
+
     def __init__(self, decoded: DecodedSpans) -> None:
         super().__init__(decoded)
         self._pairs: list[bytes] = []  # those of the batch in the making, with a mark after each span's
@@ -217,7 +219,7 @@ def decode_request(body: bytes) -> DecodedSpans:
 
     Raises `InputError` if the body is no such request, or none of its spans is valid.
     """
-    return Requests.decode(body, "OTLP protobuf", (DecodeError,))
+    return ProtoRequests.decode(body, "OTLP protobuf", (DecodeError,))
 
 
 def read(source: OpenSource) -> Iterator[DecodedSpans]:
@@ -241,7 +243,7 @@ def _blocks(messages: Iterator[bytes]) -> Iterator[list[bytes]]:
 
 def _decode_block(block: list[bytes]) -> DecodedSpans:
     decoded = DecodedSpans()
-    requests, documents = decoded.builder(Requests), Documents(decoded)
+    requests, documents = decoded.builder(ProtoRequests), Documents(decoded)
     for decoded.place, message in enumerate(block, 1):
         try:
             if message.startswith(b"{"):  # the Collector frames JSON too, when it compresses it

@@ -13,7 +13,7 @@ from otel_gap.sources import arrays, attributes, spans, times
 from otel_gap.sources.attribute_columns import AttributeColumns
 from otel_gap.sources.attributes import Origin
 from otel_gap.sources.column_builder import ColumnBuilder, GrowingColumns
-from otel_gap.sources.labels import Labels
+from otel_gap.sources.labels import TextColumn
 from otel_gap.sources.spans import BAD_JSON, MAX_REGULAR_BYTES, DecodedSpans, Document, Id
 from otel_gap.span_table import Kind
 
@@ -66,12 +66,12 @@ def _origin(raw: bytes) -> Origin | None:
     return attributes.origin_of(resource, None)
 
 
-def _agents_scope(names: Labels, kinds: Any, values: AttributeColumns) -> Labels:
+def _agents_scope(names: TextColumn, kinds: Any, values: AttributeColumns) -> TextColumn:
     """The exporter prints no scope, but the agent's own spans can be told by their shape."""
     is_ours = values.has_agents_keys() & (kinds <= Kind.INTERNAL)
     if is_ours.any():
         is_ours &= names.each(lambda name: (name or "").split(" ")[0] in conventions.AGENT_SPANS)
-    return Labels.repeated(conventions.SCOPE, len(names)).where(is_ours)
+    return TextColumn.repeated(conventions.SCOPE, len(names)).where(is_ours)
 
 
 class _Builder(ColumnBuilder[_Span]):

@@ -16,7 +16,7 @@ from otel_gap import conventions
 from otel_gap.sources import arrays, attributes, times
 from otel_gap.sources.attribute_columns import AttributeColumns
 from otel_gap.sources.column_builder import ColumnBuilder, GrowingColumns, nanos_of_micros
-from otel_gap.sources.labels import Labels
+from otel_gap.sources.labels import TextColumn
 from otel_gap.sources.spans import BAD_JSON, CALENDAR_NS, MAX_REGULAR_BYTES, DecodedSpans, Document, Id
 from otel_gap.sources.times import ABSENT
 from otel_gap.span_table import Kind
@@ -50,11 +50,11 @@ _regular = Decoder(_Record | list[_Record], strict=False).decode_lines
 _one_record = Decoder(_Record, strict=False).decode
 
 
-def _endpoints(columns: GrowingColumns, name: str) -> tuple[Labels, Labels]:
+def _endpoints(columns: GrowingColumns, name: str) -> tuple[TextColumn, TextColumn]:
     """Their services and their addresses."""
     distinct, codes = columns.factors[name].result()
-    services = Labels([each and each.service_name for each in distinct], codes)
-    return services, Labels([each and (each.ipv4 or each.ipv6) for each in distinct], codes)
+    services = TextColumn([each and each.service_name for each in distinct], codes)
+    return services, TextColumn([each and (each.ipv4 or each.ipv6) for each in distinct], codes)
 
 
 class _Builder(ColumnBuilder[_Record]):

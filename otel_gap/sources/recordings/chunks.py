@@ -36,7 +36,9 @@ _LATEST_NS = 2**62
 _CUT_OFF = "it is cut off or damaged, and was read as far as it goes"
 
 
-class Header(NamedTuple):
+class ChunkHeader(NamedTuple):
+    """The fixed bytes at the start of a chunk."""
+
     magic: bytes
     major: int
     minor: int
@@ -55,7 +57,7 @@ def read_chunks(stream: Stream, warn: Callable[[str], None]) -> Iterator["RawChu
         if len(head) < _HEADER.size or not head.startswith(MAGIC):
             warn(_CUT_OFF)
             return
-        header = Header(*_HEADER.unpack(head))
+        header = ChunkHeader(*_HEADER.unpack(head))
         if header.major != 2:
             raise Unreadable(
                 f"it is a flight recording of format {header.major}.{header.minor}; "
@@ -79,7 +81,9 @@ def read_chunks(stream: Stream, warn: Callable[[str], None]) -> Iterator["RawChu
 
 
 class RawChunk:
-    def __init__(self, header: Header, data: bytes) -> None:
+    """One chunk of a recording, whose events are decoded when they are asked for."""
+
+    def __init__(self, header: ChunkHeader, data: bytes) -> None:
         times = (header.start_ns, header.duration_ns, header.start_ns + header.duration_ns)
         if header.ticks_per_second <= 0 or not all(0 <= time < _LATEST_NS for time in times):
             raise Damaged("its clock is wrong")

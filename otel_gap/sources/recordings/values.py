@@ -33,6 +33,8 @@ class Constant(NamedTuple):
 
 
 class Field(NamedTuple):
+    """One field of a type that a recording declares."""
+
     name: str
     type: str
     is_constant: bool

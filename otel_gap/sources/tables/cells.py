@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from otel_gap.sources import arrays
 from otel_gap.sources.arrays import Codes
-from otel_gap.sources.labels import Labels
+from otel_gap.sources.labels import TextColumn
 from otel_gap.sources.limits import Unreadable
 
 Value = TypeVar("Value")
@@ -59,11 +59,11 @@ def texts(column: pa.Array) -> pa.Array:
     return arrays.texts(["" if cell is None else str(cell).strip() for cell in column.to_pylist()])
 
 
-def labels(column: pa.Array) -> Labels:
+def labels(column: pa.Array) -> TextColumn:
     encoded = texts(column).dictionary_encode()
     # Only the databases' own marks: `None` or `NA` can be a name.
     choices = [None if text in ("\\N", "NULL") else text for text in encoded.dictionary.to_pylist()]
-    return Labels(choices, arrays.to_numpy(encoded.indices))
+    return TextColumn(choices, arrays.to_numpy(encoded.indices))
 
 
 def ids(column: pa.Array, name: str) -> pa.Array:

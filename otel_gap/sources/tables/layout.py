@@ -105,6 +105,8 @@ _LOG_KEYS = frozenset(("message", "msg", "level", "levelname", "severity", "seve
 
 @dataclass(frozen=True)
 class Layout:
+    """The columns and units of one table, by field."""
+
     columns: dict[str, str]  # by field
     units: dict[str, str]  # by field, where the table itself tells
     attributes: dict[str, str]  # by attribute: those with a column of their own

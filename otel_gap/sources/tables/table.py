@@ -12,7 +12,7 @@ from otel_gap.sources import arrays, attributes, spans, times
 from otel_gap.sources.arrays import Codes, Mask
 from otel_gap.sources.attribute_columns import AttributeColumns
 from otel_gap.sources.attributes import ORIGIN_KEYS, SPAN_KEYS
-from otel_gap.sources.labels import Labels
+from otel_gap.sources.labels import TextColumn
 from otel_gap.sources.limits import Unreadable
 from otel_gap.sources.options import ReadOptions
 from otel_gap.sources.spans import CALENDAR_NS, DecodedSpans
@@ -43,6 +43,8 @@ def _is_in(words: frozenset[str]) -> Callable[[str | None], bool]:
 
 
 class Table:
+    """Decodes the rows of one table into spans."""
+
     def __init__(
         self,
         names: Sequence[str],
@@ -137,9 +139,9 @@ class Table:
         name = self._layout.columns.get(field)
         return cells.ids(batch[name], name) if name else arrays.texts([""] * len(batch))
 
-    def _labels(self, batch: pa.RecordBatch, field: str) -> Labels:
+    def _labels(self, batch: pa.RecordBatch, field: str) -> TextColumn:
         name = self._layout.columns.get(field)
-        return cells.labels(batch[name]) if name else Labels.repeated(None, len(batch))
+        return cells.labels(batch[name]) if name else TextColumn.repeated(None, len(batch))
 
     def _parents(self, parent_ids: pa.Array, span_ids: pa.Array, trace_ids: pa.Array) -> pa.Array:
         words = span_ids.filter(pc.is_in(pc.ascii_lower(span_ids), _NO_PARENT))

@@ -30,6 +30,8 @@ _BLANKS = arrays.texts(sorted(cells.BLANKS))
 
 
 class TimeColumn:
+    """One column of times or durations, with the notation that its cells have shown."""
+
     def __init__(
         self, name: str, unit: str | None, notation: Notation, *, is_duration: bool, fallback: str | None
     ) -> None:

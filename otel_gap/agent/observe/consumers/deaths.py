@@ -23,6 +23,8 @@ _STOPPED_ON_PURPOSE = "ConsumerStoppedError"  # what aiokafka raises into a wait
 
 
 class DeadConsumer(NamedTuple):
+    """A consumer that has stopped for good, and why."""
+
     key: str
     name: str  # of its thread or task
     since: float

@@ -11,6 +11,8 @@ from otel_gap.threads.model import Thread
 
 @dataclass(slots=True)
 class LiveThread:
+    """A thread or task of this process, with its frames as they are now."""
+
     thread: Thread
     frames: list[FrameType]  # as `thread.stack`, innermost first
     offsets: list[int]  # of each frame's instruction, as it was when the stack was read

@@ -13,6 +13,8 @@ from otel_gap.agent.observe.survey.expressions import evaluate
 
 
 class SpanHandoverFinder:
+    """Matches open spans to the threads that are parked inside their `use_span`."""
+
     def __init__(self) -> None:
         self._in_use: dict[tuple[int, float], int | None] = {}  # a span's id, by thread and its last run
 
