@@ -96,12 +96,6 @@ class RequestBuilder(ColumnBuilder[Row]):
         self._origin_runs, self._kinds, self._errors = [], bytearray(), []
         return own, self._attributes(columns)
 
-    @classmethod
-    def decode(cls, body: bytes, encoding: str, malformed: tuple[type[Exception], ...]) -> DecodedSpans:
-        decoded = DecodedSpans()
-        cls(decoded).add_request([body], encoding, malformed)
-        return decoded
-
     def add_request(
         self, pieces: Iterable[bytes], encoding: str, malformed: tuple[type[Exception], ...]
     ) -> None:

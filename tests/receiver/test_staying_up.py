@@ -15,7 +15,6 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from otel_gap.receiver import splitting
 from otel_gap.receiver.decoding import Decoder
 from otel_gap.receiver.splitting import length_delimited as field
-from otel_gap.sources.formats import otlp_proto
 from tests.analysis.builders import waiting_request
 from tests.receiver.running import EXPORT, PROTOBUF, certificate_in, export, receiver, request_of
 
@@ -77,12 +76,10 @@ def test_a_request_that_is_cut_into_pieces_gives_the_same_spans(monkeypatch):
     first[0].attributes.add(key="prompt", value={"string_value": "x" * 5000})
     first[0].attributes.add(key="http.route", value={"string_value": "/after-the-prompt"})
     body = request.SerializeToString()
+    (whole,) = Decoder(False, (), 1 << 25)(body).spans.batches
     monkeypatch.setattr(splitting, "PIECE_BYTES", 1000)
     assert max(map(len, splitting.split_request(body, 1000))) < 2500
-    pieced, (whole,) = (
-        Decoder(False, (), 1 << 25)(body).spans.batches,
-        otlp_proto.decode_request(body).batches,
-    )
+    pieced = Decoder(False, (), 1 << 25)(body).spans.batches
     assert [span for batch in pieced for span in batch.to_pylist()] == whole.to_pylist()
     with pytest.raises(ValueError, match="not an OTLP protobuf request"):
         Decoder(False, (), 1 << 25)(body[:-1])

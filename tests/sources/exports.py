@@ -11,6 +11,7 @@ import pyarrow as pa
 from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
+from otel_gap.receiver.decoding import Decoder
 from otel_gap.sources import ReadLog, ReadOptions, read
 
 TRACE = "39bfc7fd75d0acdf0e9b977a527447d0"
@@ -48,6 +49,10 @@ def spans_of(*sources, **options):
     for batch in batches:
         batch.validate(full=True)
     return [row for batch in batches for row in batch.to_pylist()], log.warnings
+
+
+def decode_request(body, is_json=False):
+    return Decoder(is_json, (), room=1 << 30)(body).spans
 
 
 def pairs(values):

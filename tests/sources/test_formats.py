@@ -7,7 +7,6 @@ import pytest
 
 import otel_gap
 from otel_gap.errors import InputError
-from otel_gap.sources.formats import otlp_json, otlp_proto
 from tests.sources import exports as x
 from tests.sources.exports import STEPS, Step, dumps, spans_of
 from tests.support import corpus
@@ -124,16 +123,14 @@ def test_a_short_trace_id_meets_its_padded_form_in_spans_and_links(saved):
     assert spans[1]["links"] == [{"trace_id": short, "span_id": "a"}]
 
 
-@pytest.mark.parametrize(
-    ("module", "write"), [(otlp_json, lambda s: dumps(x.otlp(s))), (otlp_proto, x.protobuf)]
-)
-def test_a_request_decodes_to_a_batch_and_counts_its_bad_spans(module, write):
-    harvest = module.decode_request(write([*STEPS, STEPS[0]._replace(id="")]))
-    (batch,) = harvest.batches
-    assert (batch["span_id"].to_pylist(), harvest.skipped.count) == ([step.id for step in STEPS], 1)
-    assert not module.decode_request(write([])).batches
+@pytest.mark.parametrize(("is_json", "write"), [(True, lambda s: dumps(x.otlp(s))), (False, x.protobuf)])
+def test_a_request_decodes_to_a_batch_and_counts_its_bad_spans(is_json, write):
+    decoded = x.decode_request(write([*STEPS, STEPS[0]._replace(id="")]), is_json)
+    (batch,) = decoded.batches
+    assert (batch["span_id"].to_pylist(), decoded.skipped.count) == ([step.id for step in STEPS], 1)
+    assert not x.decode_request(write([]), is_json).batches
     with pytest.raises(InputError, match="not an OTLP"):
-        module.decode_request(write(STEPS)[:-3])
+        x.decode_request(write(STEPS)[:-3], is_json)
 
 
 @pytest.mark.parametrize("order", [1, -1])

@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, TracesData
 
-from otel_gap.sources.formats import otlp_json, otlp_proto
 from tests.sources import exports as x
 
 LINK = {"traceId": x.TRACE, "spanId": "00000000000000b7"}
@@ -50,12 +49,12 @@ def rows(harvest):
 
 
 def from_json(spans):
-    return rows(otlp_json.decode_request(x.dumps(request(spans))))
+    return rows(x.decode_request(x.dumps(request(spans)), is_json=True))
 
 
 def from_protobuf(spans):
     message = ParseDict(in_base64(request(spans)), TracesData())
-    return rows(otlp_proto.decode_request(message.SerializeToString()))
+    return rows(x.decode_request(message.SerializeToString()))
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)
@@ -73,9 +72,9 @@ def test_spans_with_any_fields_absent_read_together_as_they_do_alone(spans):
 @pytest.mark.parametrize("stray", [b"\x32\x02\x01\x02", b"\x32\x01\x80", b"\x3a\x08" + bytes(range(8))])
 def test_a_number_that_comes_as_bytes_changes_no_span(stray):
     message = TracesData.FromString(x.protobuf([x.STEPS[0]._replace(kind=0), *x.STEPS[1:]]))
-    expected = rows(otlp_proto.decode_request(message.SerializeToString()))
+    expected = rows(x.decode_request(message.SerializeToString()))
     message.resource_spans[1].scope_spans[0].spans[0].MergeFromString(stray)
-    assert rows(otlp_proto.decode_request(message.SerializeToString())) == expected
+    assert rows(x.decode_request(message.SerializeToString())) == expected
 
 
 def with_stray_bytes(strays):
@@ -87,7 +86,7 @@ def with_stray_bytes(strays):
 
     sound = Span(trace_id=b"t" * 16, span_id=b"s" * 8, start_time_unix_nano=1, end_time_unix_nano=2)
     spans = b"".join(field(2, sound.SerializeToString() + stray) for stray in strays)
-    return otlp_proto.decode_request(field(1, field(2, spans)))
+    return x.decode_request(field(1, field(2, spans)))
 
 
 @pytest.mark.parametrize(

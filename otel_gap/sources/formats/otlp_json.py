@@ -188,11 +188,3 @@ def read(document: Document, decoded: DecodedSpans) -> None:
 
 def read_regular(text: Document, decoded: DecodedSpans) -> bool:
     return decoded.builder(JsonRequests).add_regular(text)
-
-
-def decode_request(body: bytes) -> DecodedSpans:
-    """The spans of one export request, less any that lack an id or a start.
-
-    Raises `InputError` if the body is no such request, or none of its spans is valid.
-    """
-    return JsonRequests.decode(body, "OTLP JSON", BAD_JSON)

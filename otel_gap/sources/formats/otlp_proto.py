@@ -214,14 +214,6 @@ def _links(raw: bytes) -> list[Link]:
     ]
 
 
-def decode_request(body: bytes) -> DecodedSpans:
-    """The spans of one export request, less any that lack an id or a start.
-
-    Raises `InputError` if the body is no such request, or none of its spans is valid.
-    """
-    return ProtoRequests.decode(body, "OTLP protobuf", (DecodeError,))
-
-
 def read(source: OpenSource) -> Iterator[DecodedSpans]:
     return read_messages(_split_requests(source.stream), source.pool)
 
