@@ -36,7 +36,8 @@ def gaps_as_local(analysis):
     order = ["duration_ms", "start_ns", "trace_id", "span_id"]
     gaps = analysis.gaps.toArrow().to_pandas().sort_values(order, ascending=[False, True, True, True])
     types = dict.fromkeys(("code_line", "end_ns", "pieces", "repeats"), "Int64")
-    return gaps.astype(types | {"process_pause": "boolean", "n_plus_one": "boolean"}).reset_index(drop=True)
+    types |= {name: "boolean" for name, kind in analysis.gaps.dtypes if kind == "boolean"}
+    return gaps.astype(types).reset_index(drop=True)
 
 
 def assert_same(distributed, local):
