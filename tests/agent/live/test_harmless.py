@@ -84,7 +84,8 @@ def test_a_flood_of_gaps_has_bounded_spans_and_labels_and_is_counted_whole(servi
 
 def test_spans_that_never_end_are_bounded_and_new_gaps_are_still_explained(service):
     kept = [service.tracer.start_span("stuck") for _ in range(tracker.MAX_OPEN + 5000)]
-    assert 10_000 < len(open_spans()) <= tracker.MAX_OPEN
+    eventually(lambda: len(open_spans()) <= tracker.MAX_OPEN, "the limit, which is checked once a tick")
+    assert len(open_spans()) > 10_000
     with service.tracer.start_as_current_span("request", kind=SpanKind.SERVER):
         time.sleep(2)
     assert [span.name for span in exported(service)] == ["request", "gap sleep"]
