@@ -3,9 +3,10 @@
 import re
 import sys
 from functools import lru_cache
+from itertools import chain
 
 from otel_gap.waits.model import Frame
-from otel_gap.waits.python_catalog import LIBRARY_WAITS
+from otel_gap.waits.python_catalog import ACTIVITIES, DISPATCHERS, LIBRARY_WAITS
 
 # py-spy leaves out the library's folder; every other source gives the whole path.
 _STANDARD = re.compile(
@@ -21,6 +22,9 @@ _CATALOGUED = {
     module for module, _, _ in LIBRARY_WAITS if module.split(".")[0] not in sys.stdlib_module_names
 }
 _KNOWN_PACKAGES = (*{module.split(".")[0] for module in _CATALOGUED} - {"otel_gap"}, *TRACING)
+_FRAMEWORKS = {
+    module.split(".")[0] for module in (*chain(*ACTIVITIES.values()), *(module for module, _ in DISPATCHERS))
+} - sys.stdlib_module_names
 # A dump gives no module's name. Its path must then hold two names of a known one, such as `kafka/producer`.
 _KNOWN_PATHS = sorted({"/".join(module.split(".")[:2]) for module in _CATALOGUED if "." in module})
 _KNOWN_PATH = re.compile(rf"(?<=/)({'|'.join(_KNOWN_PATHS)})(/|\.py$)")
@@ -63,7 +67,8 @@ def _library_module(file: str, module: str | None) -> str | None:
         return file
     if module is not None:
         # A lone `redis.py` is the application's own.
-        return module if is_catalogued(module) and f"/{module.split('.')[0]}/" in path else None
+        is_known = is_within(module, *_KNOWN_PACKAGES, *_FRAMEWORKS)
+        return module if is_known and f"/{module.split('.')[0]}/" in path else None
     if "/" in path and is_catalogued(_dotted(path)):  # as py-spy shortens it
         return _dotted(path)
     known = _KNOWN_PATH.search(path)

@@ -109,5 +109,5 @@ def test_a_view_of_library_code_is_one_finding_with_a_profile(run, arguments):
         pytest.skip("the machine is too busy for a view to get a core")
     assert (found["cause"], found["detail"]) == ("cpu", "template")
     assert found["code"]["function"] == "django.template.base.Template.render"
-    hottest = next(iter(found["profile"]))
-    assert hottest in printed and hottest in analysis.to_html()
+    hottest = next(iter(found["profile"])).partition("<")[0]
+    assert hottest in printed and hottest in analysis.report("html")

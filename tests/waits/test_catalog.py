@@ -59,6 +59,12 @@ def test_a_view_that_calls_its_server_keeps_its_line(module, function):
     assert own_frame((READING, installed(module, function), APP, server, LAUNCHER)) == APP
 
 
+def test_a_framework_is_a_library_outside_site_packages_too():
+    rendering = Frame("render", "/var/task/django/template/base.py", 1, "django.template.base")
+    own = Frame("start", "/var/task/shop/celery.py", 1, "shop.celery")
+    assert own_frame((rendering, own, APP)) == own
+
+
 def test_a_pool_that_opens_a_connection_or_calls_the_application_back_is_not_empty():
     pool = installed("redis.connection", "get_connection")
     assert thread_wait((READING, pool, APP)).wait == SOCKET
