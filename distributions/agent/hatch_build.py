@@ -6,12 +6,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 _PATTERNS = (
-    *("agent/**/*.py", "waits/*.py"),
-    *(
-        f"threads/{name}.py"
-        for name in ("__init__", "advice", "diagnosis", "graph", "model", "result", "wording")
-    ),
-    *("threads/readers/__init__.py", "threads/readers/pools.py"),
+    *(f"{package}/**/*.py" for package in ("agent", "waits", "threads")),
     *(f"{name}.py" for name in ("__init__", "conventions", "durations", "errors", "forks", "span_names")),
     "py.typed",
 )

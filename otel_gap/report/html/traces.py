@@ -102,7 +102,7 @@ def trace_index(result: Result, list_traces: Callable[[], Iterable[str]] | None)
     )
     with_gaps = {gap[0] for gap in gaps}
     listed = list_traces() if list_traces and result.trace_count <= _MAX_INDEXED else []
-    others = _as_many_as_fit(each for each in listed if each not in with_gaps)
+    others = _as_many_as_fit(each for each in sorted(listed) if each not in with_gaps)
     is_narrowed = result.ignored_count or result.selected_span_count < result.span_count
     return {
         "gaps": gaps,
