@@ -30,6 +30,8 @@ from tests.spark.conftest import tasks_run
 from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
+# Only the findings' examples come to the driver, so its page cannot vouch for a trace with no gap.
+HEALTHY_TRACES = re.compile(r'"others":\[[^\]]*\]|"has_every_trace":\w+')
 
 
 def gaps_as_local(analysis):
@@ -129,7 +131,10 @@ def test_what_spans_several_traces_is_as_local_in_every_report(spark, tmp_path):
     assert any(local.findings.traits)
     assert_same(distributed, local)
     for form in ("text", "json", "csv", "html"):
-        assert distributed.report(form) == local.report(form), form
+        assert HEALTHY_TRACES.sub("", distributed.report(form)) == HEALTHY_TRACES.sub(
+            "", local.report(form)
+        ), form
+    assert '"has_every_trace":false' in distributed.report("html")
     ours, theirs = (write_alerts(each, tmp_path / str(id(each))) for each in (distributed, local))
     assert [file.read_text() for file in ours.files] == [file.read_text() for file in theirs.files]
     assert distributed.plot_trace().to_dict()
