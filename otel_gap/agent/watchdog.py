@@ -85,7 +85,8 @@ class Watchdog:
                 report_failure("the watchdog")
                 ticks, cost = 1, self._tick * _SHARE
             spent = time.thread_time()
-            credit = min(_SAVED, credit - cost)
+            # One pause repays any debt: the host's collection can run on this thread, and is no sampling.
+            credit = min(_SAVED, max(credit - cost, -_CHECK_EVERY * _SHARE))
             pause = min(_CHECK_EVERY, max(ticks * self._tick, -credit / _SHARE))
             if self._is_stopped:
                 return

@@ -12,8 +12,10 @@ from benchmarks.waits import CASES
 from benchmarks.waits.stage import names_the_marked_line, spin
 from benchmarks.waits.threads import large_heap
 from otel_gap.agent.observe import kernel
+from otel_gap.agent.observe.watchdog_clock import WatchdogClock
+from otel_gap.agent.watchdog import Watchdog
 from tests.servers.pythons import python_with
-from tests.support import ROOT
+from tests.support import ROOT, eventually
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -126,6 +128,22 @@ def test_an_idle_watchdog_wakes_only_for_its_chores(stage):
     before, started = watchdog_wakes(), time.monotonic()
     time.sleep(1.5)
     assert (watchdog_wakes() - before) / (time.monotonic() - started) < 10  # awake, it is 25 a second
+
+
+def test_one_costly_round_such_as_a_collection_does_not_blind_the_watchdog():
+    rounds = []
+
+    def sample():
+        while not rounds and time.thread_time() < 0.9:  # half a minute of its budget
+            pass
+        rounds.append(None)
+        return True
+
+    watchdog = Watchdog(0.02, WatchdogClock(20_000_000), sample, lambda: None, lambda: False)
+    try:
+        eventually(lambda: len(rounds) > 45, "the usual pace", timeout=20)
+    finally:
+        watchdog.stop()
 
 
 def test_a_short_gap_after_idleness_gets_its_cause(stage):
