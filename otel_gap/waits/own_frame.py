@@ -17,12 +17,12 @@ def own_frame(stack: Stack, package: str = "") -> Frame | None:
     For a stack that is wholly in libraries, the innermost frame of the least known kind of library.
     """
     request = _within_request(stack, package)
-    return application_frame(stack, package) or min(request or stack, key=_distance_from_user, default=None)
+    return _first_own(request, package) or min(request or stack, key=_distance_from_user, default=None)
 
 
 def application_frame(stack: Stack, package: str = "") -> Frame | None:
     """None if all that the request's own code does there is to pass the call on to a library."""
-    return next((frame for frame in _within_request(stack, package) if _is_application(frame, package)), None)
+    return _first_own(_within_request(stack, package), package)
 
 
 def library_entry(stack: Stack, package: str = "") -> Frame | None:
@@ -38,6 +38,10 @@ def _within_request(stack: Stack, package: str) -> Stack:
     if own and all(stack[at].passes_on for at in own) and any(map(_is_third_party, stack[: own[0]])):
         end = own[0]
     return stack[:end]
+
+
+def _first_own(stack: Stack, package: str) -> Frame | None:
+    return next((frame for frame in stack if _is_application(frame, package)), None)
 
 
 def _dispatches(frame: Frame) -> bool:
