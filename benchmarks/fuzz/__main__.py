@@ -18,7 +18,7 @@ from benchmarks.fuzz.watched import fuzz
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parsers", nargs="*", metavar="PARSER", help=f"all, or some of: {', '.join(TARGETS)}")
-    parser.add_argument("--seconds", type=float, default=10, help="for each parser")
+    parser.add_argument("--seconds", type=float, default=10, help="of CPU, for each parser")
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()

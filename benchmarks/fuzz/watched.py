@@ -1,4 +1,4 @@
-"""Fuzzes one parser for a time, and watches each input's CPU time and memory."""
+"""Fuzzes one parser for some seconds of CPU, and watches each input's CPU time and memory."""
 
 import resource
 import shutil
@@ -32,7 +32,7 @@ def fuzz(name, seed, seconds, folder):
     signal.signal(signal.SIGPROF, _raise_hang)
     trials, faults = Trials(name, seed, folder / f"{name}.latest"), set()
     began, began_cpu = time.monotonic(), time.process_time()
-    while time.monotonic() < began + seconds:
+    while time.process_time() < began_cpu + seconds:
         peak = _peak_mib()
         try:
             signal.setitimer(signal.ITIMER_PROF, MAX_CPU_SECONDS)
