@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 WORTHWHILE_BYTES = 32 << 20  # less is read before the workers have started
 MAX_WORKERS = 4  # each takes about 80 MB
-_GC_THRESHOLD = 50_000  # imports and decoders make many objects, and next to no garbage
+_GC_THRESHOLD = 200_000  # imports and decoders make many objects, and next to no garbage
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 _may_fork = False
@@ -23,7 +23,7 @@ def prepare_command() -> None:
     """For a process that is all ours, and that reads an export and exits."""
     global _may_fork
     _may_fork = sys.platform == "linux"
-    gc.set_threshold(_GC_THRESHOLD)
+    _tune_memory()
 
 
 def cores() -> int:
@@ -49,18 +49,17 @@ def executor(workers: int) -> "Executor":
 def _prepare_worker(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
     gc.freeze()
-    gc.set_threshold(_GC_THRESHOLD)
-    if sys.platform == "linux":
-        _keep_freed_memory()
+    _tune_memory()
     if os.name == "posix":
         threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
 
 
-def _keep_freed_memory() -> None:
-    """glibc gives each block's memory back, and faulting it in again takes a sixth of a worker's time."""
+def _tune_memory() -> None:
     import ctypes
 
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+    gc.set_threshold(_GC_THRESHOLD)
+    # glibc gives each block's memory back, and faulting it in again takes a sixth of the time.
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_TRIM_THRESHOLD, 64 << 20)
         mallopt(_M_MMAP_THRESHOLD, 16 << 20)
 

@@ -18,7 +18,7 @@ def pick(values: NDArray[Any], rows: Ints, otherwise: Any) -> NDArray[Any]:
     """`values[rows]`, with `otherwise` where the row is -1."""
     if not len(values):
         return np.full(len(rows), otherwise)
-    return np.where(rows >= 0, values[rows], otherwise)
+    return np.where(rows >= 0, values.take(rows), otherwise)
 
 
 def flagged(size: int, rows: Ints) -> Bools:
@@ -100,10 +100,13 @@ def group_rows(*codes: Ints) -> tuple[Ints, Ints]:
             distinct, key = np.unique(key, return_inverse=True)
             size = len(distinct)
         if width > 1:
-            key, size = key * width + (code + 1), size * width
+            key *= width
+            key += code
+            key += 1
+            size *= width
     if size <= max(4 * len(key), 1 << 16):  # counting beats sorting
         used = flagged(size, key)
-        group, count = (np.cumsum(used, dtype=np.int32) - 1)[key], int(used.sum())
+        group, count = (np.cumsum(used, dtype=np.int32) - 1).take(key), int(used.sum())
     else:
         distinct, group = np.unique(key, return_inverse=True)
         count = len(distinct)

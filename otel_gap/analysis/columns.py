@@ -90,7 +90,7 @@ class Labels:
         is_new[1:] = to_numpy(pc.not_equal(ascending[1:], ascending[:-1]))
         recode = np.full(len(texts) + 1, -1, dtype=np.int32)
         recode[order] = np.cumsum(is_new) - 1
-        return cls(recode[codes], ascending.filter(is_new))
+        return cls(recode.take(codes), ascending.filter(is_new))
 
     @cached_property
     def values(self) -> list[str]:
@@ -140,7 +140,7 @@ class Labels:
         used = flagged(len(self.texts) + 1, self.codes)
         recode = np.cumsum(used, dtype=np.int32) - 1
         recode[-1] = -1
-        return type(self)(recode[self.codes], self.texts.filter(used[:-1]))
+        return type(self)(recode.take(self.codes), self.texts.filter(used[:-1]))
 
     def to_list(self) -> list[str | None]:
         texts: list[str | None] = np.array([*self.values, None], dtype=object)[self.codes].tolist()

@@ -30,6 +30,7 @@ LINK_SCHEMA = pa.schema(
         ("delay", pa.string()),
     ]
 )
+_NO_LINKS = pa.Table.from_batches([], LINK_SCHEMA)
 _OF_CONSUMER = ("trace_id", "span_id", *LINK_SCHEMA.names[4:])
 _EPOCH_SECONDS = 1e9  # no countdown is so long
 _TIMER_NS = 10**9  # how late Celery's timer can be on an idle worker
@@ -38,7 +39,7 @@ _TIMER_NS = 10**9  # how late Celery's timer can be on an idle worker
 def consumer_links(spans: pa.Table) -> pa.Table:
     """One row for each link of a consumer. It belongs with the producer's trace, which may be another."""
     if spans["links"].null_count == len(spans):
-        return LINK_SCHEMA.empty_table()
+        return _NO_LINKS
     linking = joined([spans.filter(spans["links"].is_valid())])
     kind = to_numpy(linking["kind"])
     # Newer conventions make a receive a CLIENT span. So is the send of a batch, which has links too.

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from otel_gap.analysis.arrays import Bools, Ints, group_rows
-from otel_gap.analysis.columns import Labels, as_text, to_numpy
+from otel_gap.analysis.arrays import Bools, Ints, group_rows, sum_by
+from otel_gap.analysis.columns import Labels, as_text, groups_of, to_numpy
 from otel_gap.analysis.findings import Finding, Trait
 from otel_gap.analysis.forest import SERVICE_COLUMNS, Forest
 from otel_gap.conventions import Cause, Position
@@ -52,10 +52,10 @@ def sum_calls(calls: pa.Table, operations: Collection[str]) -> pa.Table:
     calls = as_text(
         calls.filter(pc.or_(pc.is_in(calls["span"], wanted), pc.is_in(calls["caller_span"], wanted)))
     )
-    summed = calls.group_by([name for name in calls.column_names if name != "count"]).aggregate(
-        [("count", "sum")]
-    )
-    return summed.rename_columns({"count_sum": "count"})
+    # Not Arrow's `group_by`, whose query engine takes longer to import than this to run.
+    group, member = groups_of(calls, *(name for name in calls.column_names if name != "count"))
+    counts = pa.array(sum_by(group, to_numpy(calls["count"]), len(member)))
+    return calls.drop_columns("count").take(member).append_column("count", counts)
 
 
 def _site(finding: Finding) -> _Key:

@@ -4,6 +4,7 @@ import re
 from base64 import b64decode
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache
 from itertools import count
 from typing import Any, Generic, TypeVar, cast
 
@@ -21,6 +22,7 @@ _HEX_ID = re.compile(r"(?:0[xX])?((?:[0-9a-fA-F]{16}){1,2})")
 _HEX_IDS = re.compile(rb"(?:(?:0x)?+(?:[0-9a-f]{16}){1,2}+\0)*+")
 _BASE64_ID = re.compile(r"[\w+/-]{11}=|[\w+/-]{22}==", re.ASCII)
 _NO_ID = "0" * 16
+_MAX_SHARED_NULLS = 250_000
 
 
 def _bits(mask: Mask | None) -> pa.Buffer | None:
@@ -161,7 +163,7 @@ def labels(choices: Sequence[str | None], codes: Codes) -> pa.Array:
         return pa.DictionaryArray.from_arrays(numbers(codes), texts(cast(Sequence[str], choices)), safe=False)
     distinct = {text: i for i, text in enumerate(dict.fromkeys(c for c in choices if c is not None))}
     if not distinct:
-        return pa.nulls(len(codes), LABEL)
+        return nulls(LABEL, len(codes))
     positions = np.array([-1 if text is None else distinct[text] for text in choices], np.int32).take(codes)
     indices = numbers(np.maximum(positions, 0), positions >= 0)
     return pa.DictionaryArray.from_arrays(indices, texts(list(distinct)), safe=False)
@@ -181,12 +183,22 @@ def _sparse_lists(kind: pa.DataType, size: int, rows: Mapping[int, Sequence[tupl
 
 
 def nulls(kind: pa.DataType, size: int) -> pa.Array:
+    """A column of nothing but nulls. Half of the span table's usually are, so they share their memory."""
+    if size > _MAX_SHARED_NULLS:
+        return _new_nulls(kind, size)
+    return _shared_nulls(kind, 1 << size.bit_length()).slice(0, size)
+
+
+def _new_nulls(kind: pa.DataType, size: int) -> pa.Array:
     """In `pyarrow.nulls`, a list's empty items have large buffers, which each slice writes out."""
     if kind not in (LINKS, DETAILS):
         return pa.nulls(size, kind)
     pairs = pa.StructArray.from_arrays([_NO_TEXTS, _NO_TEXTS], fields=list(kind.field(0).type))
     buffers = [pa.py_buffer(bytes(size // 8 + 1)), pa.py_buffer(bytes(4 * (size + 1)))]
     return pa.Array.from_buffers(kind, size, buffers, size, children=[pairs])
+
+
+_shared_nulls = lru_cache(maxsize=64)(_new_nulls)
 
 
 def links(size: int, rows: Mapping[int, Sequence[tuple[str, str]]]) -> pa.Array:

@@ -81,7 +81,7 @@ class TextColumn:
     def array(self, kind: pa.DataType) -> pa.Array:
         """As a column of labels, text or whole numbers, in which an empty text is null."""
         if not any(self.choices):
-            return pa.nulls(len(self), kind)
+            return arrays.nulls(kind, len(self))
         if kind == pa.int64():
             values = self.each(lambda text: -1 if (n := attributes.integer(text)) is None else n, np.int64)
             return arrays.numbers(values, values >= 0)

@@ -132,11 +132,20 @@ def reason_of(error: BaseException) -> str:
     return limits.TOO_DEEP if isinstance(error, RecursionError) else str(error)[:200]
 
 
-def _serialized(batch: pa.RecordBatch) -> pa.Buffer:
+def _serialized(batch: pa.RecordBatch) -> tuple[pa.Schema, pa.Buffer]:
+    """Without the columns that are all null."""
+    filled = batch.select([n for n, column in enumerate(batch.columns) if column.null_count < len(column)])
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema) as stream:
-        stream.write_batch(batch)
-    return sink.getvalue()
+    with pa.ipc.new_stream(sink, filled.schema) as stream:
+        stream.write_batch(filled)
+    return batch.schema, sink.getvalue()
+
+
+def _deserialized(schema: pa.Schema, data: pa.Buffer) -> pa.RecordBatch:
+    filled = pa.ipc.open_stream(data).read_next_batch()
+    found = dict(zip(filled.schema.names, filled.columns, strict=True))
+    columns = [found.get(each.name) or arrays.nulls(each.type, len(filled)) for each in schema]
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
 @dataclass
@@ -195,7 +204,7 @@ class DecodedSpans:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         for name in ("batches", "zipkin"):
-            setattr(self, name, [pa.ipc.open_stream(data).read_next_batch() for data in state[name]])
+            setattr(self, name, [_deserialized(*each) for each in state[name]])
 
     def has_spans(self) -> bool:
         """After `flush`."""

@@ -56,7 +56,7 @@ class Spool:
         bucket_of_trace = np.fromiter(map(_bucket, traces.dictionary.to_pylist()), dtype=np.uint16)
         bucket = bucket_of_trace[traces.indices.to_numpy()]
         order = pa.array(np.argsort(bucket, kind="stable"))
-        rows = pa.Table.from_arrays([_in_order(column, order) for column in rows.columns], schema=rows.schema)
+        rows = _in_one_chunk(rows, order)
         bounds = np.concatenate([[0], np.cumsum(np.bincount(bucket, minlength=_BUCKETS))])
         self._bytes_in_memory += rows.nbytes
         self._chunks.append(
@@ -78,7 +78,7 @@ class Spool:
         for chunk, bounds in self._chunks:
             if bounds[buckets.stop] > bounds[buckets.start]:
                 pieces.append(without_unused_labels(_rows_of(chunk, bounds, buckets)))
-        return pa.concat_tables(pieces)
+        return _in_one_chunk(pa.concat_tables(pieces))
 
     def traces(self, trace_ids: Collection[str]) -> pa.Table:
         buckets = sorted({_bucket(trace_id.encode(errors="replace")) for trace_id in trace_ids})
@@ -105,10 +105,14 @@ class Spool:
         return path
 
 
-def _in_order(column: pa.ChunkedArray, order: pa.Array) -> pa.Array:
-    if column.null_count == len(column):  # as several are in most exports
-        return arrays.nulls(column.type, len(column))
-    return pc.take(column.unify_dictionaries().combine_chunks(), order, boundscheck=False)
+def _in_one_chunk(rows: pa.Table, order: pa.Array | None = None) -> pa.Table:
+    def joined(column: pa.ChunkedArray) -> pa.Array:
+        if column.null_count == len(column):
+            return arrays.nulls(column.type, len(column))
+        whole = column.unify_dictionaries().combine_chunks()
+        return whole if order is None else pc.take(whole, order, boundscheck=False)
+
+    return pa.Table.from_arrays(list(map(joined, rows.columns)), schema=rows.schema)
 
 
 def _rows_of(chunk: pa.Table | Path, bounds: np.ndarray, buckets: range) -> pa.Table:
