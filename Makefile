@@ -1,12 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
-# These watch real time pass, or need a server that is still compiling, so they run after the rest, one by one.
-ALONE := $(addprefix tests/,agent backends/test_jaeger.py collectors demo examples/test_java_shop.py)
+# These watch real time pass, or need a server that is still compiling, so they run once the cores are free.
+REAL_TIME := $(addprefix tests/agent/,clients kafka_python live stalls test_cases.py test_kafka_versions.py test_run.py test_vendors.py) \
+	$(addprefix tests/,backends/test_jaeger.py collectors demo examples/test_java_shop.py)
+PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --durations 10
 # The tests start Python hundreds of times, and each start would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-java demo-java-stall test test-together test-alone servers test-quick test-lowest coverage lint notebook
+.PHONY: demo demo-java demo-java-stall test test-main test-real-time servers test-quick test-lowest coverage lint notebook
 
 demo: .venv/.demo
 	$(BIN)/otel-gap demo
@@ -18,20 +20,20 @@ demo-java-stall: .venv/.demo
 	$(BIN)/python examples/java/replay.py indexer
 
 test: .venv/.dev
-	$(MAKE) --no-print-directory --keep-going --jobs 2 servers test-together
-	$(MAKE) --no-print-directory test-alone
+	$(MAKE) --no-print-directory --keep-going --jobs 2 servers test-main
+	$(MAKE) --no-print-directory test-real-time
 
 servers: .venv/.dev
 	nice $(BIN)/python -m tests.servers
 
-test-together: .venv/.dev
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --durations 10 $(SELECT) $(addprefix --ignore=,$(ALONE))
+test-main: .venv/.dev
+	$(PYTEST) $(SELECT) $(addprefix --ignore=,$(REAL_TIME))
 
-test-alone: .venv/.dev
-	$(BIN)/pytest --durations 10 $(SELECT) $(ALONE)
+test-real-time: .venv/.dev
+	$(PYTEST) $(SELECT) $(REAL_TIME)
 
 test-quick: .venv/.dev
-	$(MAKE) --no-print-directory --keep-going test-together test-alone SELECT='-m "not slow"'
+	$(MAKE) --no-print-directory --keep-going test-main test-real-time SELECT='-m "not slow"'
 
 # Branch coverage of the quick tests, or of others: make coverage TESTS=tests/outbox
 TESTS ?= -m "not slow"

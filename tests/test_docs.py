@@ -49,9 +49,15 @@ def commands():
             for entry in re.split(r"^\$ ", text, flags=re.MULTILINE) if is_session else text.splitlines():
                 line, _, shown = entry.partition("\n")
                 if language not in ("python", "text") and (found := OURS.search(line)):
-                    yield pytest.param(found[1], shown, id=f"{page.name}: {found[1][:70]}")
+                    yield found[1], shown
     for line in re.findall(r"\| `(otel-gap .*)` \|", PAGES[0].read_text()):
-        yield pytest.param(line, "", id=f"README.md: {line}")
+        yield line, ""
+
+
+def distinct_commands():
+    for line, shown in dict.fromkeys(commands()):
+        has_launcher = line.startswith(("opentelemetry-instrument", "otel-gap run"))
+        yield pytest.param(line, shown, id=line[:70], marks=[pytest.mark.slow] * has_launcher)
 
 
 def python_examples(page):
@@ -93,7 +99,7 @@ def parse(words, monkeypatch):
     command.make_context(command.name, words)
 
 
-@pytest.mark.parametrize(("line", "shown"), list(commands()))
+@pytest.mark.parametrize(("line", "shown"), list(distinct_commands()))
 def test_a_command_does_what_its_page_shows(run, monkeypatch, line, shown):
     words = shlex.split(line)
     if ONLY_PARSED.search(line):
@@ -107,6 +113,7 @@ def test_a_command_does_what_its_page_shows(run, monkeypatch, line, shown):
         assert " ".join(expected.split()).removesuffix("...") in printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["agent.md", "live-gaps.md", "analyzer.md", "reports.md"])
 def test_a_python_example_runs(run, page):
     (example,) = python_examples(page)

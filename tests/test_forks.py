@@ -55,6 +55,7 @@ print(len(statuses) > 20, set(statuses))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("provider", ["first", "late"])
 def test_a_child_measures_whichever_lock_its_parent_held(provider):
     result = subprocess.run([sys.executable, "-c", PROGRAM, provider], capture_output=True, text=True)

@@ -9,6 +9,8 @@ import pytest
 
 from tests.servers.pythons import python_with
 
+pytestmark = pytest.mark.slow
+
 PROGRAMS = Path(__file__).with_name("hostile")
 # Each with its exit status and a part of its output, so that it cannot pass by failing twice.
 EXPECTED = {
@@ -31,10 +33,7 @@ EXPECTED = {
     "exit_in_mid_gap exec": (0, "replaced"),
 }
 RUNNING = f"{sys.version_info.major}.{sys.version_info.minor}"
-RELEASES = [
-    pytest.param(release, marks=() if release == RUNNING else pytest.mark.slow)
-    for release in sorted({"3.11", "3.12", "3.13", RUNNING})
-]
+RELEASES = sorted({"3.11", "3.12", "3.13", RUNNING})
 
 
 @pytest.mark.parametrize("program", EXPECTED)

@@ -1,11 +1,11 @@
 """otel-gap-agent: the agent alone, in an environment that has only the SDK."""
 
-import json
 import os
 import shutil
 import subprocess
 import sys
 import tomllib
+from importlib.metadata import distributions
 
 import pytest
 
@@ -96,7 +96,10 @@ def pip(python, *arguments):
 
 
 def packages(python):
-    return {each["name"]: each["version"] for each in json.loads(pip(python, "list", "--format", "json"))}
+    path = [str(folder) for folder in python.parent.parent.glob("lib/*/site-packages")]
+    found = {each.name: each.version for each in distributions(path=path)}
+    assert "opentelemetry-sdk" in found
+    return found
 
 
 def size(python):

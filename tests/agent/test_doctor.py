@@ -31,6 +31,7 @@ def test_it_says_what_is_on_and_why_not(variables, kafka, gaps, reason):
     assert reason in result.stdout and (result.returncode, result.stderr) == (0, "")
 
 
+@pytest.mark.slow
 def test_under_a_launcher_it_sees_the_flags_and_the_provider():
     command = launcher("--gap_detect", "all", sys.executable, "-m", "otel_gap.agent")
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout

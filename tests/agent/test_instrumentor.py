@@ -47,6 +47,7 @@ def test_a_bad_argument_is_refused(option):
     assert not GapInstrumentor().is_instrumented_by_opentelemetry
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "wrapped"),
     [
@@ -60,6 +61,7 @@ def test_the_launchers_flags_choose_what_is_on_and_it_starts_quietly(flags, wrap
     assert (result.stdout.strip(), result.stderr) == (wrapped, "")
 
 
+@pytest.mark.slow
 def test_a_bad_flag_warns_and_the_program_runs_with_the_default():
     result = run(launcher("--gap_min", "soon", sys.executable, "-c", PROBE))
     assert result.stdout.strip() == "True True"

@@ -9,6 +9,8 @@ import pytest
 from otel_gap.demo.broker import EmbeddedBroker
 from tests.support import otel_gap_cli
 
+pytestmark = pytest.mark.slow
+
 PRELUDE = """
 import os, signal, sys, time
 from opentelemetry import trace

@@ -9,6 +9,7 @@ from otel_gap.demo.bulk_writer import Action, BulkWriter, Limits, Retries
 from tests.support import otel_gap_cli
 
 
+@pytest.mark.slow
 def test_the_demo_diagnoses_the_stall_and_shows_the_cure(tmp_path):
     result = otel_gap_cli("demo", "stall", "-o", tmp_path)
     assert (result.returncode, result.stderr) == (0, "")

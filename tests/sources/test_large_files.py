@@ -25,6 +25,7 @@ def table_and_warnings(path):
     return pa.table(columns, names=list("abc")), [each.split(": ", 1)[1] for each in log.warnings]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["lines", "indented", "long log in between"])
 def test_a_large_file_reads_as_its_compressed_copy_does(tmp_path, monkeypatch, layout):
     export = tmp_path / "export"

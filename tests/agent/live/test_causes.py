@@ -18,6 +18,7 @@ from tests.servers.pythons import python_with
 from tests.support import ROOT, eventually
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_a_labelled_wait_gets_its_cause_and_line(stage, name):
     CASES[name].run(stage)
@@ -86,6 +87,7 @@ def test_no_cause_is_named_when_none_has_half(stage):
     assert {f"otel_gap.cause.{each}_ms" for each in ("sleep", "lock", "future")} <= set(gap.attributes)
 
 
+@pytest.mark.slow
 def test_gc_is_measured_so_a_gap_can_rule_it_out(stage):
     CASES["full_collection"].run(stage)
     gap = stage.gap()
@@ -101,6 +103,7 @@ def test_gc_is_measured_so_a_gap_can_rule_it_out(stage):
     assert stage.gap().attributes["otel_gap.thread.gc_ms"] == 0
 
 
+@pytest.mark.slow
 def test_a_collection_is_measured_even_if_the_watchdog_gets_no_turn(stage):
     heap, interval = large_heap(), sys.getswitchinterval()
     sys.setswitchinterval(60)

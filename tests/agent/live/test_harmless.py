@@ -82,6 +82,7 @@ def test_a_flood_of_gaps_has_bounded_spans_and_labels_and_is_counted_whole(servi
     assert caplog.text.count("gaps a second") == 1
 
 
+@pytest.mark.slow
 def test_spans_that_never_end_are_bounded_and_new_gaps_are_still_explained(service):
     kept = [service.tracer.start_span("stuck") for _ in range(tracker.MAX_OPEN + 5000)]
     eventually(lambda: len(open_spans()) <= tracker.MAX_OPEN, "the limit, which is checked once a tick")
@@ -207,6 +208,7 @@ request(0.3)
     assert "otel" not in result.stderr.replace("opentelemetry", "")
 
 
+@pytest.mark.slow
 def test_a_short_stress_run_neither_crashes_nor_hangs():
     command = [sys.executable, "-m", "benchmarks.live_stress", "--seconds", "6"]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

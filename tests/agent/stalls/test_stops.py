@@ -33,6 +33,7 @@ def test_the_deadline_goes_by_the_time_in_which_the_process_ran(stops, deadline)
     assert deadline_at(100, 30, stops) == deadline
 
 
+@pytest.mark.slow
 def test_a_process_that_was_stopped_and_continued_has_no_stall_until_it_really_has_one():
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([sys.executable, "-c", PROGRAM], text=True, **pipes) as process:
