@@ -27,19 +27,20 @@ servers: .venv/.dev
 	nice $(BIN)/python -m tests.servers
 
 test-main: .venv/.dev
-	$(PYTEST) $(SELECT) $(addprefix --ignore=,$(REAL_TIME))
+	$(NICE) $(PYTEST) $(SELECT) $(addprefix --ignore=,$(REAL_TIME))
 
 test-real-time: .venv/.dev
 	$(PYTEST) $(SELECT) $(REAL_TIME)
 
+# The quick real-time tests mostly sleep, so the rest can have the cores meanwhile.
 test-quick: .venv/.dev
-	$(MAKE) --no-print-directory --keep-going test-main test-real-time SELECT='-m "not slow"'
+	$(MAKE) --no-print-directory --keep-going --jobs 2 test-main test-real-time NICE=nice SELECT='-q -m "not slow"'
 
 # Branch coverage of the quick tests, or of others: make coverage TESTS=tests/outbox
 TESTS ?= -m "not slow"
 coverage: .venv/.dev
 	$(BIN)/coverage erase
-	-$(BIN)/coverage run -m pytest -q $(TESTS)
+	-$(BIN)/coverage run -m pytest -q -n 3 --dist loadfile $(TESTS)
 	$(BIN)/coverage combine --quiet
 	$(BIN)/coverage report
 
