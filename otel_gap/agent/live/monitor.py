@@ -110,7 +110,7 @@ class GapMonitor:
             pieces.timed += length
             pieces.cpu += min(cpu, length)
         if not pieces.count % _CALL_EVERY:
-            pieces.call = self._sampler.own_stack()
+            pieces.note_call(self._sampler.own_stack())
         progress: GapProgress | None = tracked.sampled
         if progress and progress.samples.since == tracked.since and len(pieces.sampled) < MAX_SAMPLED:
             pieces.sampled.append((progress.samples, length))

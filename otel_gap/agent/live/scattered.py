@@ -9,6 +9,7 @@ from otel_gap.waits.model import Stack
 MAX_SAMPLED = 200
 _MIN_SAMPLED = 2  # one sample is chance
 _MAX_FUNCTIONS = 64
+_MAX_CALLS = 8
 _TINY_PIECE = 2_000_000  # nanoseconds. The watchdog never gets the interpreter in a busy one.
 _ALL_CPU = 0.9
 
@@ -25,8 +26,11 @@ class Pieces:
     long_gaps: int = 0  # the time of its other stretches
     timed: int = 0  # the part of `length` for which the thread's CPU clock was read
     cpu: int = 0
-    call: Stack = ()  # that ended a recent piece
+    calls: dict[Stack, int] = field(default_factory=dict)  # that ended some of the pieces, and how often
     sampled: list[tuple[GapSamples, int]] = field(default_factory=list)  # each with its piece's length
+
+    def note_call(self, stack: Stack) -> None:
+        self.calls = summed(self.calls, {stack: 1}, _MAX_CALLS)
 
     def estimate(self, start: int, end: int) -> int:
         """Their sum over the whole span, if the time before they were counted was like the rest."""
@@ -60,7 +64,8 @@ def scattered_samples(pieces: Pieces, total: int, tick: int, is_shared_thread: b
     else:
         cpu = int(total * cpu_share)
         if are_tiny and cpu:  # such as an ORM's work between its queries, which all lies beneath the call
-            computing = samples.plus(1, {Cause.CPU: cpu}, pieces.call).kinds
+            call = max(pieces.calls, key=pieces.calls.__getitem__, default=())
+            computing = samples.plus(1, {Cause.CPU: cpu}, call).kinds
         parts = [(computing, cpu, Cause.CPU)]
         parts += [(others if len(pieces.sampled) >= _MIN_SAMPLED else {}, total - cpu, Cause.UNKNOWN)]
         samples = samples._replace(cpu=cpu)

@@ -94,6 +94,8 @@ def test_pieces_too_short_for_any_sample_are_told_by_the_cpu_clock(stage):
         end = time.monotonic() + 2 * WAIT
         while time.monotonic() < end:
             json.loads(json.dumps(rows)), stage.tracer.start_span("SELECT").end(), time.sleep(0)  # <-
+        for _ in range(16):  # the last few are not the ones that took the time
+            stage.tracer.start_span("UPDATE").end()
     found, gaps = marks(stage)
     assert found == [("scattered", "cpu")] and names_the_marked_line(gaps[0])
 
