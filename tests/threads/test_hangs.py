@@ -3,7 +3,7 @@
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -159,19 +159,29 @@ def dumping(tmp_path, python, name):
     """Runs a function of `hangs.py`, and gives a function that takes one dump of it."""
     log = tmp_path / "dumps"
     command = [python, HANGS / "hangs.py", name]
-    with log.open("w") as errors, subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors) as process:
+    with ExitStack() as stack:
+
+        def start():
+            errors = stack.enter_context(log.open("a"))
+            started = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors))
+            stack.callback(started.kill)
+            started.stdout.readline()
+            return started
 
         def dump():
-            start = len(log.read_text())
+            nonlocal process
+            before = len(log.read_text())
             process.send_signal(signal.SIGUSR1)
-            eventually(lambda: " in <module>\n" in log.read_text()[start:], "a dump")
-            return log.read_text()[start:]
+            eventually(lambda: process.poll() or " in <module>\n" in log.read_text()[before:], "a dump")
+            # faulthandler reads frames without the GIL, and can crash on a thread that is still running.
+            if process.returncode == -signal.SIGSEGV:
+                process = start()
+                return dump()
+            assert process.returncode is None, log.read_text()[before:]
+            return log.read_text()[before:]
 
-        try:
-            process.stdout.readline()
-            yield dump
-        finally:
-            process.kill()
+        process = start()
+        yield dump
 
 
 def assert_hangs(tmp_path, python, name, kind, stuck, *words):

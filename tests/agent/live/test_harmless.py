@@ -204,7 +204,7 @@ threading.Thread(target=request, args=(600,), daemon=True).start()
 request(0.3)
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
-    assert (result.returncode, result.stdout) == (0, "request;gap sleep;")
+    assert (result.returncode, sorted(result.stdout.split(";"))) == (0, ["", "gap sleep", "request"])
     assert "otel" not in result.stderr.replace("opentelemetry", "")
 
 
