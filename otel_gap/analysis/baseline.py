@@ -6,6 +6,8 @@ speaks for any.
 """
 
 from collections import defaultdict
+from collections.abc import Container, Iterator
+from itertools import product
 from typing import NamedTuple
 
 from otel_gap.analysis.findings import Finding
@@ -31,15 +33,9 @@ class _Site(NamedTuple):
 def compare(
     findings: list[Finding], calls: Calls, earlier: list[Finding], min_gap_ms: float
 ) -> list[Finding]:
-    """Marks each finding with its change, and returns those that are gone.
-
-    Findings are matched by site and cause, not by line of code: lines move between releases.
-    """
+    """Marks each finding with its change, and returns those that are gone."""
     now, before = _by_site(findings), _by_site(earlier)
-    # An older export may name no namespace or environment, and then speaks for any.
-    matched = {
-        site: site if site in before else site._replace(namespace=None, environment=None) for site in now
-    }
+    matched = {site: _match(site, before) for site in now}
     for site, group in now.items():
         total = sum(finding.total_ms for finding in group)
         expected = _predicted(before.get(matched[site], []), group[0].calls)
@@ -54,6 +50,17 @@ def compare(
             finding.growth_ms = finding.total_ms - finding.expected_ms
     still_here = set(matched.values())
     return [_gone(group, calls.at_site(group[0])) for site, group in before.items() if site not in still_here]
+
+
+def baseline_qualifiers(namespace: str | None, environment: str | None) -> Iterator[tuple[str | None, ...]]:
+    """The namespaces and environments under which a baseline may have the service, the closest first."""
+    return product((namespace, None), (environment, None))
+
+
+def _match(site: _Site, earlier: Container[_Site]) -> _Site:
+    qualifiers = baseline_qualifiers(site.namespace, site.environment)
+    candidates = (site._replace(namespace=namespace, environment=env) for namespace, env in qualifiers)
+    return next(filter(earlier.__contains__, candidates), site)
 
 
 def _by_site(findings: list[Finding]) -> dict[_Site, list[Finding]]:

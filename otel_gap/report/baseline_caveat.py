@@ -1,5 +1,6 @@
 """The sentence for a baseline that names no suspect, so that silence is not read as an all-clear."""
 
+from otel_gap.analysis.baseline import baseline_qualifiers
 from otel_gap.analysis.endpoints import Endpoint
 from otel_gap.analysis.result import Result
 from otel_gap.durations import format_ms
@@ -18,7 +19,7 @@ def baseline_caveat(result: Result) -> str | None:
     for now in result.endpoints:
         if now.long_by_design:
             continue
-        keys = [(now.service, now.span, n, e) for n in (now.namespace, None) for e in (now.environment, None)]
+        keys = [(now.service, now.span, *each) for each in baseline_qualifiers(now.namespace, now.environment)]
         if not (before := next(filter(None, map(earlier.get, keys)), None)):
             unmatched.append(now)
         elif now.p50_ms >= before.p50_ms * _MIN_SLOWER:

@@ -195,3 +195,10 @@ def test_selection(selection, expected):
 
 def test_a_selection_that_matches_nothing_is_not_mistaken_for_health():
     assert "no span matches" in result_of(waiting_request(200), services=["shpo"]).warnings[0]
+
+
+@pytest.mark.parametrize("named_before", [{}, {"namespace": "shop"}, {"environment": "prod"}])
+def test_a_baseline_that_names_less_than_the_export_has_the_same_finding(named_before):
+    baseline = result_of(waiting_request(500, **named_before))
+    result = result_of(waiting_request(500, namespace="shop", environment="prod"), baseline=baseline)
+    assert [finding.change for finding in result.findings] == ["same"]
