@@ -36,8 +36,9 @@ test-real-time: .venv/.dev
 test-quick: .venv/.dev
 	$(MAKE) --no-print-directory --keep-going --jobs 2 test-main test-real-time NICE=nice SELECT='-q -m "not slow"'
 
-# Branch coverage of the quick tests, or of others: make coverage TESTS=tests/outbox
-TESTS ?= -m "not slow"
+# Branch coverage, without the tests that repeat others in another environment. Of one part: make coverage TESTS=tests/outbox
+TESTS ?= -k "not (million or later_pythons or older_clients)" $(addprefix --ignore=tests/,collectors examples test_wheel.py \
+	agent/test_differential.py agent/test_distribution.py agent/test_vendors.py)
 coverage: .venv/.dev
 	$(BIN)/coverage erase
 	-$(BIN)/coverage run -m pytest -q -n 3 --dist loadfile $(TESTS)
