@@ -86,7 +86,9 @@ def _needs_rewriting(text: bytes) -> bool:
 
 def _whole_lines(stream: Stream) -> Iterator[bytes]:
     rest = bytearray()
+    has_only_returns = b"\n" not in stream.head.rstrip() and b"\r" in stream.head.rstrip()
     for chunk in stream.chunks():
+        chunk = chunk.replace(b"\r", b"\n") if has_only_returns else chunk
         if cut := chunk.rfind(b"\n") + 1:
             yield bytes(rest) + chunk[:cut]
             rest.clear()

@@ -51,6 +51,7 @@ PREFIXES = {
     "compose": lambda line: b"shop-1     | " + line,
     "compose in colour, with times": lambda line: b"\x1b[36mshop-1  | \x1b[0m%s %s" % (TIME, line),
     "swarm": lambda line: b"shop_web.1.x3kq9@node-2    | " + line,
+    "swarm with times": lambda line: TIME + b" shop_web.1.x3kq9@node-2    | " + line,
     "json-file": json_file,
     "kubectl --prefix": lambda line: b"[pod/shop-7d9f8-x2x/app] " + line,
     "kubectl --timestamps": lambda line: TIME + b" " + line,
@@ -58,6 +59,8 @@ PREFIXES = {
     "cri": cri,
     "journalctl": lambda line: b"Mar 01 12:00:03 web-1 shop[812]: " + line,
     "crlf": lambda line: line.replace(b"\n", b"\r\n"),
+    "cr": lambda line: line.replace(b"\n", b"\r"),
+    "compose with cr": lambda line: b"shop-1     | " + line.replace(b"\n", b"\r"),
 }
 
 
