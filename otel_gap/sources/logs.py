@@ -52,9 +52,13 @@ def is_log(head: bytes) -> bool:
         _LOGGED_LINE.search(start)
         or any(marker in head for marker in _IN_JSON_MESSAGE)
         or log_prefixes.has_prefixes(start)
-        or node_console.MARKER.search(head)
-        or collector_debug.MARKER.search(head)
+        or has_printed_spans(head)
     )
+
+
+def has_printed_spans(head: bytes) -> bool:
+    """Whether it has spans of the exporters that print no JSON."""
+    return bool(node_console.MARKER.search(head) or collector_debug.MARKER.search(head))
 
 
 def with_advice(parts: Iterator[DecodedSpans], head: bytes) -> Iterator[DecodedSpans]:

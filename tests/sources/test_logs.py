@@ -203,3 +203,11 @@ def test_a_java_service_that_waits_for_kafka():
 def test_nodes_times_are_in_microseconds():
     (gap,) = otel_gap.analyze(DATA / "node-prisma.log").gaps.itertuples()
     assert (gap.span, gap.position, round(gap.duration_ms)) == ("prisma:client:operation", "trailing", 501)
+
+
+@pytest.mark.parametrize("name", LOGS)
+@pytest.mark.parametrize(
+    "start", [b"| name | version | status | host |\n", b"2026-03-01 12:00:00 | INFO | main | starting\n" * 6]
+)
+def test_a_log_that_begins_like_a_table_is_still_a_log(name, start, saved):
+    assert spans_of(saved(start + log(name))) == spans_of(DATA / name)

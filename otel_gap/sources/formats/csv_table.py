@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from otel_gap.sources import arrays, json_text, limits
+from otel_gap.sources import arrays, json_text, limits, logs
 from otel_gap.sources.detection import OpenSource
 from otel_gap.sources.limits import MIB, NotTraces, Unreadable
 from otel_gap.sources.options import ReadOptions
@@ -62,15 +62,16 @@ def _find_header(head: bytes, options: ReadOptions) -> CsvHeader | None:
                 )
                 candidates.append((len(match_columns(header.names, options)), header))
     known, best = max(candidates, key=lambda candidate: candidate[0], default=(0, None))
-    if known >= 3 or (best and (options.input_format or (known and not json_text.has_trace_keys(head)))):
+    if best and (options.input_format or (known >= 3 and "trace_id" in match_columns(best.names, options))):
         return best
     if options.input_format:
         raise NotTraces("it has no header row that names a span table's columns")
+    if best is None or json_text.has_trace_keys(head) or logs.has_printed_spans(head):
+        return None  # a program's log may begin with a table of its own
     # With no name that is known, only rows of one width tell a table from a log.
     rows = [line for line in head.splitlines()[:5] if line]
-    if best and len(rows) > 1 and len({line.count(best.delimiter.encode()) for line in rows}) == 1:
-        return None if json_text.has_trace_keys(head) else best
-    return None
+    is_even = len(rows) > 1 and len({line.count(best.delimiter.encode()) for line in rows}) == 1
+    return best if known or is_even else None
 
 
 def read(source: OpenSource) -> Iterator[DecodedSpans] | None:
