@@ -281,3 +281,35 @@ def test_json_rows_with_an_ambiguous_unit_are_refused_by_name(saved):
     with pytest.raises(InputError, match="export: the unit of duration"):
         spans_of(saved(x.dumps([row])))
     assert durations(spans_of(saved(x.dumps([row])), time_unit="ms")[0]) == [250]
+
+
+def plain_row(step):
+    return {
+        "trace_id": x.TRACE,
+        "span_id": step.id,
+        "parent_id": step.parent,
+        "name": step.name,
+        "service": step.service,
+        "kind": x.KINDS[step.kind],
+        "start": step.times(1)[0],
+        "end": step.times(1)[1],
+        "attributes": step.tags,
+    }
+
+
+def renamed(row, **names):
+    return {names.get(key, key): value for key, value in row.items()}
+
+
+@pytest.mark.parametrize(
+    "row_of",
+    [
+        lambda step: renamed(plain_row(step), start="start_time", end="end_time") | {"id": 7},
+        lambda step: renamed(plain_row(step), trace_id="traceId", span_id="spanId") | {"id": "key"},
+        lambda step: plain_row(step) | {"resource": {"host.name": "web-1"}},
+        lambda step: honeycomb_row(step) | {"message": "done"},
+    ],
+    ids=["x-ray", "zipkin", "datadog", "a log's line"],
+)
+def test_a_row_is_not_taken_for_what_shares_some_of_its_keys(row_of, saved):
+    assert gaps(saved(b"\n".join(x.dumps(row_of(step)) for step in STEPS))) == (x.GAPS, [])

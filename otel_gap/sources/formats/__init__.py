@@ -86,18 +86,34 @@ def _is_protobuf(head: bytes) -> bool:
 
 def _is_zipkin(found: JsonKeys) -> bool:
     # A logger writes such keys too, of the request and of itself.
-    return _has_zipkin_keys(found) and not _has_log_keys(found)
+    return _has_zipkin_keys(found) and not _has_log_keys(found) and not _is_stored_row(found)
+
+
+def _is_xray(found: JsonKeys) -> bool:
+    return _has_xray_keys(found) and not _is_stored_row(found)
+
+
+def _is_stored_row(found: JsonKeys) -> bool:
+    """Whether its `id` is a database's key, beside the span's own."""
+    return _has_span_id(found) and found.is_table_row()
+
+
+def _is_datadog(found: JsonKeys) -> bool:
+    # A row with an end, or with a unit in its duration's name, is a table's.
+    return _has_datadog_keys(found) and (found.has("duration") or not found.is_table_row())
 
 
 _has_zipkin_keys = keys("traceId id timestamp|duration|localEndpoint|kind|name|annotations|tags|parentId")
 _has_log_keys = keys("level|severity|message|msg")
+_has_span_id = keys("span_id|spanId|spanID")
+_has_xray_keys = keys("Id Segments", "id name start_time trace_id end_time|in_progress")
 _ELASTIC_KEYS = (
     "trace/id span/duration|transaction/duration",
     "trace.id span.duration.us|transaction.duration.us",
     "fields/trace.id fields/span.duration.us|fields/transaction.duration.us",
     "trace_id span_id @timestamp duration resource scope|data_stream",
 )
-_DATADOG_KEYS = (
+_has_datadog_keys = keys(
     "trace_id span_id start service resource|meta|metrics",  # from a tracer
     "attributes/span_id attributes/resource_name",  # from the span search
     "spans/spanID spans/resource",  # from the trace API
@@ -118,13 +134,13 @@ FORMATS = (
     JsonFormat("otlp-json", "otlp_json", keys("resourceSpans|resource_spans|batches")),
     JsonFormat("console", "python_console", keys("context start_time")),
     JsonFormat("zipkin", "zipkin", _is_zipkin),
-    JsonFormat("datadog", "datadog", keys(*_DATADOG_KEYS)),
+    JsonFormat("datadog", "datadog", _is_datadog),
     JsonFormat("jaeger", "jaeger", keys("spans processes", "spans/spanID")),
     JsonFormat("skywalking", "skywalking", keys("spans traceSegmentId", "spans/segmentId")),
     JsonFormat("otlp-json", "java_logging", keys("scopeSpans|instrumentationLibrarySpans")),
     JsonFormat("console", "go_stdout", keys("SpanContext StartTime")),
     JsonFormat("jaeger", "jaeger_elasticsearch", keys("traceID spanID startTime process")),
-    JsonFormat("xray", "xray", keys("Id Segments", "id name start_time trace_id end_time|in_progress")),
+    JsonFormat("xray", "xray", _is_xray),
     JsonFormat("elastic", "elastic", keys(*_ELASTIC_KEYS)),
     JsonFormat("sentry", "sentry", keys(*_SENTRY_KEYS)),
     JsonFormat("grafana", "grafana", keys("schema/fields data/values", "fields/name fields/values")),

@@ -156,7 +156,9 @@ def is_row(keys: Sequence[str], options: ReadOptions) -> bool:
         return False
     if "level" in keys and "msg" in keys:  # as most JSON loggers write, and no store of spans does
         return False
-    return "parent_id" in found or ("name" in found and _LOG_KEYS.isdisjoint(map(_squeezed, keys)))
+    if "parent_id" in found:
+        return True
+    return "name" in found and ("kind" in found or _LOG_KEYS.isdisjoint(map(_squeezed, keys)))
 
 
 def layout_of(names: Sequence[str], options: ReadOptions, *, may_lack_columns: bool = False) -> Layout:
