@@ -14,6 +14,7 @@ from otel_gap.sources import streams
 from otel_gap.span_table import Kind
 from tests.sources import exports as x
 from tests.sources.exports import STEPS, spans_of
+from tests.sources.vendor_exports import ROWS, elastic_fields, nested
 
 DATA = Path(__file__).parent / "data"
 MOMENT = int(datetime(2026, 12, 25, 16, 36, 57, tzinfo=UTC).timestamp()) * 10**9
@@ -313,3 +314,32 @@ def renamed(row, **names):
 )
 def test_a_row_is_not_taken_for_what_shares_some_of_its_keys(row_of, saved):
     assert gaps(saved(b"\n".join(x.dumps(row_of(step)) for step in STEPS))) == (x.GAPS, [])
+
+
+def typed(values):
+    return [{"key": key, "value": {"stringValue": str(value)}} for key, value in values.items()]
+
+
+@pytest.mark.parametrize("write", [as_csv, x.dumps], ids=["csv", "json"])
+@pytest.mark.parametrize(
+    "columns",
+    [
+        lambda tags, about: {"SpanAttributes": nested(tags), "ResourceAttributes": nested(about)},
+        lambda tags, about: {"attributes": tags, "resource": {"attributes": about}},
+        lambda tags, about: {"attributes": typed(tags), "resource": {"attributes": typed(about)}},
+        lambda tags, about: {"stringTagMap": tags, "resourceTagsMap": about},
+        lambda tags, about: {
+            "span.attributes.db@system": "redis",
+            "resource.attributes.service@name": "shop",
+        },
+    ],
+    ids=["clickhouse json", "cloudwatch", "otlp", "signoz 2", "opensearch"],
+)
+def test_nested_attributes_status_and_scope_are_read(columns, write, saved):
+    row = {key: value for key, value in plain_row(STEPS[0]).items() if key not in ("service", "attributes")}
+    row |= {"status": {"code": "ERROR"}, "scope": {"name": "web", "version": "1"}}
+    (span,), warnings = spans_of(
+        saved(write([row | columns({"db.system": "redis"}, {"service.name": "shop"})]))
+    )
+    found = span["service"], span["peer_system"], span["error"], span["scope"], warnings
+    assert found == ("shop", "redis", True, "web", [])

@@ -14,8 +14,10 @@ import pyarrow.compute as pc
 
 from otel_gap.sources import arrays
 from otel_gap.sources.arrays import Codes
+from otel_gap.sources.attributes import first
 from otel_gap.sources.labels import TextColumn
 from otel_gap.sources.limits import Unreadable
+from otel_gap.sources.vendor_fields import flattened
 
 Value = TypeVar("Value")
 
@@ -137,10 +139,27 @@ def _structure(cell: object) -> Any:
 
 
 def as_map(content: Any) -> dict[str, Any]:
-    if isinstance(content, dict):
-        return content
-    pairs = [(item["key"], item["value"]) if isinstance(item, dict) else item for item in content or ()]
-    return {str(key): value for key, value in pairs}
+    if not isinstance(content, dict):
+        pairs = [(item["key"], item["value"]) if isinstance(item, dict) else item for item in content or ()]
+        return {str(key): _untyped(value) for key, value in pairs}
+    if dict in map(type, content.values()):  # ClickHouse's JSON type nests at each dot
+        return {key.removeprefix("attributes."): value for key, value in flattened(content).items()}
+    if isinstance(content.get("attributes"), list):  # OTLP's resource
+        return content | as_map(content["attributes"])
+    return content
+
+
+def _untyped(value: Any) -> Any:
+    """OTLP puts each value in an object, under the name of its type."""
+    return next(iter(value.values())) if isinstance(value, dict) and len(value) == 1 else value
+
+
+def member(text: str, key: str) -> str | None:
+    """The text itself or, where it is an object such as OTLP's status or scope, this member of it."""
+    if text.startswith("{"):
+        with suppress(ValueError, SyntaxError, TypeError, AttributeError, MemoryError, RecursionError):
+            return first(_structure(text), key)
+    return text
 
 
 def as_ids(content: Any) -> list[str]:

@@ -44,9 +44,9 @@ FIELDS = {
     "peer_address": "peeraddress",
     "queue_header": "queueheader",
     "delay": "delay",
-    "attributes": "spanattributes attributes attributesstring tags details",
-    "number_attributes": "attributesnumber",
-    "resource": "resourceattributes resource resourcesstring servicetags",
+    "attributes": "spanattributes attributes attributesstring stringtagmap tags details",
+    "number_attributes": "attributesnumber numbertagmap",
+    "resource": "resourceattributes resource resourcesstring resourcetagsmap servicetags",
     "links": "links references",
     "link_trace_ids": "linkstraceid",
     "link_span_ids": "linksspanid",
@@ -194,7 +194,7 @@ def layout_of(names: Sequence[str], options: ReadOptions, *, may_lack_columns: b
 
 
 def _attribute_key(name: str) -> str:
-    name = name.strip().lower()
+    name = name.strip().lower().replace("@", ".")  # as OpenSearch writes a dot
     return name[match.end() :] if (match := _ATTRIBUTE_PREFIX.match(name)) else name
 
 

@@ -1,6 +1,7 @@
 """A table with a span in each row, whether it came from CSV, JSON, Parquet or a DataFrame."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,7 @@ _KIND_OF_ROW = {
 }
 _NO_SPANS = frozenset(("span_event", "link", "trace", "exception", "customevent", "custommetric"))
 _NO_SPANS |= {"apptraces", "appexceptions", "appevents", "appmetrics"}
+_MEMBERS = {"status": "code", "scope": "name", "service": "name"}  # where the cell is an object
 _HOUR_NS = 3600 * 10**9
 
 
@@ -141,7 +143,8 @@ class Table:
 
     def _labels(self, batch: pa.RecordBatch, field: str) -> TextColumn:
         name = self._layout.columns.get(field)
-        return cells.labels(batch[name]) if name else TextColumn.repeated(None, len(batch))
+        labels = cells.labels(batch[name]) if name else TextColumn.repeated(None, len(batch))
+        return labels.map(partial(cells.member, key=_MEMBERS[field])) if field in _MEMBERS else labels
 
     def _parents(self, parent_ids: pa.Array, span_ids: pa.Array, trace_ids: pa.Array) -> pa.Array:
         words = span_ids.filter(pc.is_in(pc.ascii_lower(span_ids), _NO_PARENT))
