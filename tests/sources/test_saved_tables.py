@@ -343,3 +343,18 @@ def test_nested_attributes_status_and_scope_are_read(columns, write, saved):
     )
     found = span["service"], span["peer_system"], span["error"], span["scope"], warnings
     assert found == ("shop", "redis", True, "web", [])
+
+
+def test_kibanas_csv_has_transactions_and_spans_in_different_columns(saved):
+    error = {"@timestamp": "2026-03-01T12:00:00Z", "trace.id": ROWS[0].trace, "transaction.id": ROWS[0].span}
+    documents = [*map(elastic_fields, ROWS), error]
+    names = sorted({name for each in documents for name in each} - {"span.links"})
+    rows = [{name: each.get(name, "-") for name in names} for each in documents]
+    rows = [
+        {key: f"{cell:,}" if isinstance(cell, int) else cell for key, cell in row.items()} for row in rows
+    ]
+    spans, warnings = spans_of(saved(as_csv(rows)))
+    assert [(s["span_id"], s["name"], s["kind"], s["error"]) for s in spans] == [
+        (row.span, row.name, Kind[row.kind], row.error) for row in ROWS
+    ]
+    assert (durations(spans), warnings) == ([row.duration for row in ROWS], [])

@@ -86,7 +86,16 @@ _APPLICATION_INSIGHTS = {
     "attributes": "customdimensions properties",
     "status": "",
 }
+_ELASTIC = {"name": "spanname", "duration": "spanduration", "success": "eventoutcome", "row_type": "spantype"}
+# Elastic keeps these of a transaction in other columns than those of a span.
+_OF_TRANSACTIONS = {
+    "duration": "transactionduration",
+    "span_id": "transactionid",
+    "name": "transactionname",
+    "row_type": "transactiontype",
+}
 _TOOLS = (
+    _Tool("traceid spanid spanduration transactionduration", "us", _ELASTIC),  # Kibana
     _Tool("timestamp traceid spanid parentspanid spanname duration", "ns"),  # ClickHouse
     _Tool("traceid spanid operationname servicetags starttime duration", "ms"),  # Grafana
     _Tool("operationid operationparentid id duration", "ms", _APPLICATION_INSIGHTS),
@@ -111,6 +120,7 @@ class Layout:
     units: dict[str, str]  # by field, where the table itself tells
     attributes: dict[str, str]  # by attribute: those with a column of their own
     service_is_pod: bool
+    of_transactions: dict[str, str]  # by field: the column that has it in a row of Elastic's transactions
 
 
 def _squeezed(name: str) -> str:
@@ -190,7 +200,14 @@ def layout_of(names: Sequence[str], options: ReadOptions, *, may_lack_columns: b
         units,
         {k: name for k, name in keys.items() if "." in k and attributes.is_kept(k)},
         service_is_pod,
+        _transaction_columns(names, columns),
     )
+
+
+def _transaction_columns(names: Sequence[str], columns: Mapping[str, str]) -> dict[str, str]:
+    known = {_unit_apart(name)[0]: name for name in reversed(names)}
+    found = {key: known[name] for key, name in _OF_TRANSACTIONS.items() if name in known and key in columns}
+    return found if "duration" in found and columns["duration"] == known.get("spanduration") else {}
 
 
 def _attribute_key(name: str) -> str:

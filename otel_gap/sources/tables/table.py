@@ -26,7 +26,7 @@ from otel_gap.span_table import Kind
 
 _NO_PARENT = arrays.texts(sorted(cells.BLANKS | {"root", "0", "-1", "0" * 16}))
 _TRUE = frozenset(("true", "t", "yes", "y", "1", "1.0", "wahr", "vrai", "verdadero", "vero"))
-_FALSE = frozenset(("false", "f", "no", "n", "0", "0.0", "falsch", "faux", "falso"))
+_FALSE = frozenset(("false", "f", "no", "n", "0", "0.0", "failure", "falsch", "faux", "falso"))
 # What Application Insights and Honeycomb call the rows of a table that also holds other things.
 _KIND_OF_ROW = {
     "request": Kind.SERVER,
@@ -34,6 +34,7 @@ _KIND_OF_ROW = {
     "dependency": Kind.CLIENT,
     "appdependencies": Kind.CLIENT,
 }
+_ELASTIC_CALLS = frozenset(("db", "cache", "external", "storage"))
 _NO_SPANS = frozenset(("span_event", "link", "trace", "exception", "customevent", "custommetric"))
 _NO_SPANS |= {"apptraces", "appexceptions", "appevents", "appmetrics"}
 _MEMBERS = {"status": "code", "scope": "name", "service": "name"}  # where the cell is an object
@@ -56,7 +57,8 @@ class Table:
         has_semicolons: bool = False,
     ) -> None:
         self._layout = layout = layout_of(names, options, may_lack_columns=may_lack_columns)
-        self.needed = list(dict.fromkeys([*layout.columns.values(), *layout.attributes.values()]))
+        groups = layout.columns, layout.attributes, layout.of_transactions
+        self.needed = list(dict.fromkeys(name for group in groups for name in group.values()))
         self._has_end = "end" in layout.columns
         self._notation = Notation(has_semicolons)
         # Beside a duration, the option is meant for that, and a calendar time shows its own unit.
@@ -93,6 +95,7 @@ class Table:
         decoded = DecodedSpans(recognised=True, place=len(batch))
         if not len(batch):
             return decoded
+        batch = self._with_transactions(batch)
         self.observe(batch)
         reasons: dict[int, str] = {}
         trace_ids, span_ids, parent_ids = (
@@ -105,6 +108,8 @@ class Table:
             pc.equal(trace_ids, self._layout.columns["trace_id"])
         )  # of files joined by `cat`
         is_other = self._labels(batch, "row_type").each(_is_in(_NO_SPANS))
+        if self._layout.of_transactions:  # its errors have a trace's ids too, but no duration
+            is_other |= ends == ABSENT
         is_span = (has_trace | has_id | (starts != ABSENT)) & ~is_header & ~is_other
         is_bad = is_span & (~has_trace | ~has_id | spans.impossible_times(starts, ends))
         for row in np.flatnonzero(is_bad).tolist():
@@ -136,6 +141,20 @@ class Table:
             }
             decoded.batches.append(spans.assemble(columns, values))
         return decoded
+
+    def _is_transaction(self, batch: pa.RecordBatch) -> Mask:
+        return cells.labels(batch[self._layout.of_transactions["duration"]]).map(_unless_blank).present()
+
+    def _with_transactions(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """With the cells of Elastic's transactions in the columns of its spans."""
+        if not self._layout.of_transactions:
+            return batch
+        is_transaction = arrays.flags(self._is_transaction(batch))
+        for field, other in self._layout.of_transactions.items():
+            name = self._layout.columns[field]
+            joined = pc.if_else(is_transaction, cells.texts(batch[other]), cells.texts(batch[name]))
+            batch = batch.set_column(batch.schema.names.index(name), name, joined)
+        return batch
 
     def _ids(self, batch: pa.RecordBatch, field: str) -> pa.Array:
         name = self._layout.columns.get(field)
@@ -251,6 +270,11 @@ class Table:
             of_rows[is_call & systems.each(lambda text: (text or "").startswith("queue message"))] = (
                 Kind.PRODUCER
             )
+            if self._layout.of_transactions:
+                types, is_entry = self._labels(batch, "row_type"), self._is_transaction(batch)
+                of_rows[types.each(_is_in(_ELASTIC_CALLS))] = Kind.CLIENT
+                is_message = types.each(lambda text: text == "messaging")
+                of_rows[is_message] = np.where(is_entry, Kind.CONSUMER, Kind.PRODUCER)[is_message]
             kinds = np.where(kinds > 0, kinds, of_rows)
         return kinds
 
