@@ -358,3 +358,34 @@ def test_kibanas_csv_has_transactions_and_spans_in_different_columns(saved):
         (row.span, row.name, Kind[row.kind], row.error) for row in ROWS
     ]
     assert (durations(spans), warnings) == ([row.duration for row in ROWS], [])
+
+
+def listed(rows):
+    return [list(row.values()) for row in rows]
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda rows: {name: {str(n): row[name] for n, row in enumerate(rows)} for name in rows[0]},
+        lambda rows: {name: [row[name] for row in rows] for name in rows[0]},
+        lambda rows: {"columns": list(rows[0]), "index": list(range(len(rows))), "data": listed(rows)},
+        lambda rows: {"tables": [{"columns": [{"name": name} for name in rows[0]], "rows": listed(rows)}]},
+        lambda rows: {"columns": [{"name": name} for name in rows[0]], "values": listed(rows)},
+        lambda rows: {"meta": [{"name": n, "type": ""} for n in rows[0]], "data": listed(rows), "rows": 4},
+        lambda rows: {"meta": [{"name": n, "type": ""} for n in rows[0]], "data": rows, "rows": 4},
+        lambda rows: {"data": {"data": {"results": [{"rows": [{"data": row} for row in rows]}]}}},
+        lambda rows: {"spans": rows},
+    ],
+    ids=["pandas", "lists", "split", "azure", "esql", "clickhouse compact", "clickhouse", "signoz", "spans"],
+)
+def test_a_table_is_read_in_each_shape_of_json(shape, saved):
+    rows = list(map(plain_row, STEPS))
+    assert gaps(saved(x.dumps(shape(rows)))) == (x.GAPS, [])
+    halves = saved(x.dumps(shape(rows[:2])), "one"), saved(x.dumps(shape(rows[2:])), "other")
+    assert len(spans_of(*halves)[0]) == len(STEPS)
+
+
+def test_a_json_table_of_something_else_is_named_by_its_columns(saved):
+    with pytest.raises(InputError, match="its columns are day, visits"):
+        spans_of(saved(x.dumps({"columns": ["day", "visits"], "rows": [[1, 2]]})))

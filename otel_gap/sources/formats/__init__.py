@@ -144,6 +144,9 @@ FORMATS = (
     JsonFormat("elastic", "elastic", keys(*_ELASTIC_KEYS)),
     JsonFormat("sentry", "sentry", keys(*_SENTRY_KEYS)),
     JsonFormat("grafana", "grafana", keys("schema/fields data/values", "fields/name fields/values")),
+    JsonFormat(
+        "json-rows", "json_columns", keys("columns rows|data|values", "meta/name meta/type data rows")
+    ),
     JsonFormat("json-rows", "json_rows", lambda found: found.is_table_row()),
 )
 # Keys under which an object that is in no format is searched for objects that are.
@@ -152,5 +155,6 @@ ENVELOPES = frozenset(
         *("data", "result", "trace", "traces", "segments", "Traces", "attributes"),
         *("hits", "_source", "docs", "responses", "rawResponse"),  # Elasticsearch and Kibana
         *("response", "results", "frames", "series"),  # Grafana
+        *("tables", "rows", "records", "items", "spans"),  # around a table's rows
     )
 )

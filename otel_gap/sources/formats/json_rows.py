@@ -50,6 +50,22 @@ class _Builder:
             self._decoded.warnings |= found.warnings
 
 
+def _rows_in(found: Row) -> list[Row]:
+    """The row itself, or the rows of a table that is a list or a map for each column, as pandas writes it."""
+    first = next(iter(found.values()), None)
+    if not isinstance(first, list | dict) or any(type(each) is not type(first) for each in found.values()):
+        return [found]
+    columns = {name: each if type(each) is dict else dict(enumerate(each)) for name, each in found.items()}
+    index = dict.fromkeys(key for cells in columns.values() for key in cells)
+    if len(index) * len(columns) > 2 * sum(map(len, columns.values())):  # they are no one table's
+        return [found]
+    return [{name: cells.get(key) for name, cells in columns.items()} for key in index]
+
+
+def add(rows: list[Row], decoded: DecodedSpans) -> None:
+    decoded.builder(_Builder).append(rows)
+
+
 def read_regular(text: Document, decoded: DecodedSpans) -> bool:
     builder = decoded.builder(_Builder)
     try:
@@ -57,9 +73,11 @@ def read_regular(text: Document, decoded: DecodedSpans) -> bool:
     except BAD_JSON:
         return False
     is_table = bool(rows) and all(map(builder.is_row, set(map(tuple, rows))))
+    if is_table and isinstance(next(iter(rows[0].values())), list | dict):
+        rows = [row for found in rows for row in _rows_in(found)]
     builder.append(rows if is_table else [])
     return is_table
 
 
 def read(document: Document, decoded: DecodedSpans) -> None:
-    decoded.builder(_Builder).append(_rows(document))
+    add([row for found in _rows(document) for row in _rows_in(found)], decoded)
