@@ -389,3 +389,14 @@ def test_a_table_is_read_in_each_shape_of_json(shape, saved):
 def test_a_json_table_of_something_else_is_named_by_its_columns(saved):
     with pytest.raises(InputError, match="its columns are day, visits"):
         spans_of(saved(x.dumps({"columns": ["day", "visits"], "rows": [[1, 2]]})))
+
+
+@pytest.mark.parametrize("chunk_bytes", [1, 1 << 20])
+@pytest.mark.parametrize("quotes", [{"doublequote": False, "escapechar": "\\"}, {}])
+def test_a_quote_in_a_cell_is_escaped_or_doubled(quotes, chunk_bytes, saved, monkeypatch):
+    monkeypatch.setattr(streams, "CHUNK_BYTES", chunk_bytes)
+    tags = json.dumps({"body": '{"a": 1}', "http.route": '/"a",\\'})
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_ALL, **quotes).writerow(["t", "s", "", MOMENT + 1, 5, tags])
+    (span,), warnings = spans_of(saved(table(header="start,duration_ms,tags") + text.getvalue().encode()))
+    assert (span["route"], warnings) == ('/"a",\\', [])

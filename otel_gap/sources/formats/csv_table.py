@@ -96,13 +96,25 @@ def _parts(source: OpenSource, header: CsvHeader) -> Iterator[DecodedSpans]:
         yield from source.pool.map(decode, blocks)
 
 
+def _with_doubled_quotes(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Spark and MySQL put a backslash before a quote in a cell, which a cell of JSON gives away."""
+    rest = b""
+    for chunk in chunks:
+        parts = (rest + chunk).split(b"\\\\")
+        rest = b"\\" * parts[-1].endswith(b"\\")
+        parts[-1] = parts[-1].removesuffix(rest)
+        yield b"\\".join(part.replace(b'\\"', b'""') for part in parts)
+    yield rest
+
+
 def _blocks(stream: Stream, header: CsvHeader) -> Iterator[bytes]:
     """Whole rows, a few megabytes at a time."""
     delimiter = re.escape(header.delimiter.encode())
     cell = rb'(?: *+"(?:[^"]++|"")*+"|(?! *"))[^%b\r\n]*+' % delimiter
     whole_rows = re.compile(rb"(?:%b(?:%b%b)*+(?:\r?\n|\r(?!\Z)))*+" % (cell, delimiter, cell))
     rest = b""
-    for chunk in stream.chunks():
+    has_escapes = re.search(rb'%b"[\[{]+\\"(?!")' % delimiter, stream.head)
+    for chunk in _with_doubled_quotes(stream.chunks()) if has_escapes else stream.chunks():
         text = rest + chunk
         cut = (text.rfind(b"\n") + 1) or (text.rfind(b"\r", 0, -1) + 1)
         if text.count(b'"', 0, cut) % 2 and (match := whole_rows.match(text)):  # in a cell, or a stray one
