@@ -272,6 +272,7 @@ class Table:
             )
             if self._layout.of_transactions:
                 types, is_entry = self._labels(batch, "row_type"), self._is_transaction(batch)
+                of_rows[(of_rows == 0) & types.map(_unless_blank).present()] = Kind.INTERNAL
                 of_rows[types.each(_is_in(_ELASTIC_CALLS))] = Kind.CLIENT
                 is_message = types.each(lambda text: text == "messaging")
                 of_rows[is_message] = np.where(is_entry, Kind.CONSUMER, Kind.PRODUCER)[is_message]
