@@ -105,6 +105,7 @@ def test_spans_are_found_after_a_long_start_and_across_chunks(name, saved, monke
     [
         {"trace_id": "4bf92f35", "span_id": "a1b2", "parent_id": ""},
         {"traceId": "4bf92f35", "id": "a1b2", "name": "db"},
+        {"columns": ["sku", "price"], "rows": 3},
     ],
 )
 def test_a_request_logged_with_its_ids_and_duration_is_no_span(saved, ids):

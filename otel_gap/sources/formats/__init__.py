@@ -105,6 +105,7 @@ def _is_datadog(found: JsonKeys) -> bool:
 
 _has_zipkin_keys = keys("traceId id timestamp|duration|localEndpoint|kind|name|annotations|tags|parentId")
 _has_log_keys = keys("level|severity|message|msg")
+_has_columns = keys("columns rows|data|values", "meta/name meta/type data rows")
 _has_span_id = keys("span_id|spanId|spanID")
 _has_xray_keys = keys("Id Segments", "id name start_time trace_id end_time|in_progress")
 _ELASTIC_KEYS = (
@@ -144,9 +145,7 @@ FORMATS = (
     JsonFormat("elastic", "elastic", keys(*_ELASTIC_KEYS)),
     JsonFormat("sentry", "sentry", keys(*_SENTRY_KEYS)),
     JsonFormat("grafana", "grafana", keys("schema/fields data/values", "fields/name fields/values")),
-    JsonFormat(
-        "json-rows", "json_columns", keys("columns rows|data|values", "meta/name meta/type data rows")
-    ),
+    JsonFormat("json-rows", "json_columns", lambda found: _has_columns(found) and not _has_log_keys(found)),
     JsonFormat("json-rows", "json_rows", lambda found: found.is_table_row()),
 )
 # Keys under which an object that is in no format is searched for objects that are.
