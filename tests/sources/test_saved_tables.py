@@ -400,3 +400,13 @@ def test_a_quote_in_a_cell_is_escaped_or_doubled(quotes, chunk_bytes, saved, mon
     csv.writer(text, quoting=csv.QUOTE_ALL, **quotes).writerow(["t", "s", "", MOMENT + 1, 5, tags])
     (span,), warnings = spans_of(saved(table(header="start,duration_ms,tags") + text.getvalue().encode()))
     assert (span["route"], warnings) == ('/"a",\\', [])
+
+
+def test_exports_that_name_a_field_differently_are_read_apart(saved, tmp_path):
+    for number, step in enumerate(STEPS):
+        row = plain_row(step)
+        if number % 2:
+            del row["end"]
+            row = renamed(row, parent_id="parent_span_id") | {"duration_ms": step.end_ms - step.start_ms}
+        saved(x.dumps([row]), f"{number}.json")
+    assert gaps(tmp_path) == (x.GAPS, [])

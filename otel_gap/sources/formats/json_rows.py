@@ -1,7 +1,10 @@
 """A span table with a JSON object for each row, such as ClickHouse's `JSONEachRow`."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from decimal import Decimal
 from functools import lru_cache, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,11 +12,14 @@ import pyarrow as pa
 from msgspec.json import Decoder, Encoder
 
 from otel_gap.sources import arrays
+from otel_gap.sources.options import ReadOptions
 from otel_gap.sources.spans import BAD_JSON, BATCH_ROWS, MAX_REGULAR_BYTES, DecodedSpans, Document
-from otel_gap.sources.tables.layout import is_row
+from otel_gap.sources.tables.layout import is_row, match_columns
 from otel_gap.sources.tables.table import Table
 
 Row = dict[str, Any]
+Keys = tuple[str, ...]
+_MAIN_FIELDS = ("trace_id", "span_id", "parent_id", "start", "name", "service", "kind")
 
 # As decimals, since a float cannot hold a time to the nanosecond.
 _rows = Decoder(Row, float_hook=Decimal).decode_lines
@@ -25,12 +31,18 @@ def _cells(rows: list[Row], name: str) -> pa.Array:
     return arrays.texts([v if type(v) is str else "" if v is None else _encode(v).decode() for v in values])
 
 
+def _main_columns(keys: Keys, options: ReadOptions) -> tuple[str | None, ...]:
+    found = match_columns(keys, options)
+    return (*map(found.get, _MAIN_FIELDS), found.get("end") or found.get("duration"))
+
+
 class _Builder:
     def __init__(self, decoded: DecodedSpans) -> None:
         self._decoded = decoded
         self._rows: list[Row] = []
         self._places: list[int] = []
         self.is_row = lru_cache(256)(partial(is_row, options=decoded.options))
+        self._main_columns = lru_cache(256)(partial(_main_columns, options=decoded.options))
 
     def append(self, rows: list[Row]) -> None:
         self._rows += rows
@@ -40,8 +52,22 @@ class _Builder:
 
     def flush(self) -> None:
         rows, places, self._rows, self._places = self._rows, self._places, [], []
+        shapes = list(map(tuple, rows))
+        layouts = {keys: self._main_columns(keys) for keys in dict.fromkeys(shapes)}
+        if all(len(set(names) - {None}) <= 1 for names in zip(*layouts.values(), strict=True)):
+            self._decode(rows, places, layouts)
+            return
+        tables = defaultdict(list)  # of several exports, which name a field differently
+        for number, keys in enumerate(shapes):
+            tables[layouts[keys]].append(number)
+        for numbers in tables.values():
+            self._decode(
+                [rows[n] for n in numbers], [places[n] for n in numbers], (shapes[n] for n in numbers)
+            )
+
+    def _decode(self, rows: list[Row], places: list[int], shapes: Iterable[Keys]) -> None:
         if rows:
-            names = list(dict.fromkeys(name for keys in dict.fromkeys(map(tuple, rows)) for name in keys))
+            names = list(dict.fromkeys(chain.from_iterable(shapes)))
             table = Table(names, self._decoded.options, may_lack_columns=True)
             batch = pa.RecordBatch.from_arrays([_cells(rows, name) for name in table.needed], table.needed)
             found = table.decode(batch, np.array(places))
