@@ -251,3 +251,10 @@ def test_a_grafana_frame_of_search_results_is_named_as_that(read):
 def test_grafanas_snapshot_is_read_after_its_comments(read):
     comments = b'//  Frame[0] {\n//      "custom": {}\n//  }\n//  | {"traceId":"4bf92f... |\n'
     assert read(comments + content(v.grafana_reply())) == read(v.grafana_reply())
+
+
+def test_a_page_of_datadogs_search_says_if_more_follow(read):
+    whole, _ = read(v.datadog_search())
+    assert read(v.datadog_search() | {"meta": {"page": None}}) == (whole, [])
+    spans, (warning,) = read(v.datadog_search() | {"meta": {"page": {"after": "eyJhZnRlciI"}}})
+    assert (spans, "further pages" in warning) == (whole, True)

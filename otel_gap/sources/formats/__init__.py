@@ -117,6 +117,7 @@ _ELASTIC_KEYS = (
 _has_datadog_keys = keys(
     "trace_id span_id start service resource|meta|metrics",  # from a tracer
     "attributes/span_id attributes/resource_name",  # from the span search
+    "meta/page/after data/attributes/resource_name",  # its reply, where more pages follow
     "spans/spanID spans/resource",  # from the trace API
     "trace/root_id trace/spans",  # from the web page
 )

@@ -31,6 +31,7 @@ _RENAMED_TAGS = {
 }
 _LANGUAGES = {"jvm": "java", "javascript": "nodejs", "golang": "go"}
 _MAX_SECONDS = 1e11  # a start below it is in seconds, as the web page's download has it
+_MORE_PAGES = "the search has further pages: without them, missing spans can look like gaps"
 _CUT = "Datadog's size limit cut a trace: its missing spans can look like gaps"
 
 
@@ -83,6 +84,7 @@ class _Reply(Struct):
     trace: _Tree = field(default_factory=_Tree)
     orphaned: list[_Tree] | None = None
     is_truncated: bool | None = None
+    data: list[Raw] | None = None  # a page of the span search that is not its last
 
 
 def _from_search(found: _Found) -> _Span:
@@ -252,6 +254,12 @@ def read(document: Document, decoded: DecodedSpans) -> None:
     reply = decode(document, type=_Reply)
     if reply.is_truncated:
         decoded.warnings.add(_CUT)
-    groups = [reply.spans or [], reply.trace.spans, *(tree.spans for tree in reply.orphaned or ())]
+    if reply.data:
+        decoded.warnings.add(_MORE_PAGES)
+    groups = [
+        reply.spans or reply.data or [],
+        reply.trace.spans,
+        *(tree.spans for tree in reply.orphaned or ()),
+    ]
     spans = [span for group in groups for span in (group.values() if isinstance(group, dict) else group)]
     read_list(spans or [document], decoded, is_whole=bool(spans))
