@@ -39,7 +39,7 @@ EVENTS = np.dtype(
 
 @dataclass(frozen=True)
 class Jvm:
-    """Whose a recording is, as far as it says."""
+    """The process that a recording is of, as far as the recording says."""
 
     pid: int | None = None
     started_ms: int | None = None

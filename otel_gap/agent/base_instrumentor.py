@@ -9,6 +9,8 @@ from otel_gap.agent.guard import logger
 
 
 class _PlainInstrumentor:
+    """A singleton with `instrument` and `uninstrument`, in place of `BaseInstrumentor`."""
+
     _instance: Any = None
     is_instrumented_by_opentelemetry = False
 

@@ -1,4 +1,7 @@
-"""Each name here becomes a flag of `opentelemetry-instrument`, which imports this on every launch."""
+"""The names of the agent's environment variables.
+
+Each becomes a flag of `opentelemetry-instrument`, which imports this on every launch.
+"""
 
 OTEL_PYTHON_GAP_DETECT = "OTEL_PYTHON_GAP_DETECT"
 OTEL_PYTHON_GAP_MIN = "OTEL_PYTHON_GAP_MIN"

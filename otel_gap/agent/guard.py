@@ -24,7 +24,10 @@ def raise_if_interrupt() -> None:
 
 
 class tolerating:
-    """As `contextlib.suppress`, for a thread of the application: a time limit can be of any class."""
+    """A context manager like `contextlib.suppress`, for a thread of the application.
+
+    There, the exception of a time limit can be of any class.
+    """
 
     def __init__(self, *expected: type[Exception]) -> None:
         self._expected = expected

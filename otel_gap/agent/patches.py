@@ -16,7 +16,11 @@ _PROXY = getattr(wrapt, "BaseObjectProxy", wrapt.ObjectProxy)
 
 
 class Patches:
-    """Plain functions, not wrapt's proxies: they cost less, and no other instrumentor's undo strips them."""
+    """A set of wrapped methods that can be undone together.
+
+    The wrappers are plain functions, not wrapt's proxies: they cost less, and no other instrumentor's undo
+    strips them.
+    """
 
     def __init__(self) -> None:
         self._made: list[tuple[object, str, Method, Method | None]] = []

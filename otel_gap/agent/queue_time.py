@@ -37,7 +37,10 @@ def _stamp_in(attributes: Any) -> int | None:
 
 
 class QueueTime:
-    """The header becomes an attribute of the stock span, as if the user had captured it."""
+    """The hooks that find when a request began to wait for a worker.
+
+    The proxy's header becomes an attribute of the stock span, as if the user had captured it.
+    """
 
     def __init__(self, tracker: Tracker, min_gap: int) -> None:
         self._tracker = tracker

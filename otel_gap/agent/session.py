@@ -47,7 +47,7 @@ def start(runtime: Runtime) -> Callable[[], None]:
 
 
 class Session:
-    """The tracker's listener."""
+    """The running live gaps and stall watch of one process, which listen to the tracker."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime

@@ -15,7 +15,10 @@ from otel_gap.conventions import STREAM_SCOPE
 
 
 class StreamHooks:
-    """Each chunk counts as progress, so a pause before one is a gap, and a healthy stream is no stall."""
+    """The wrappers on streamed replies.
+
+    Each chunk counts as progress, so a pause before one is a gap, and a healthy stream is no stall.
+    """
 
     def __init__(self, tracker: Tracker, provider: trace.TracerProvider) -> None:
         self._tracker = tracker

@@ -70,7 +70,7 @@ class Events:
 
 @dataclass(frozen=True)
 class Happened:
-    """At least `times` events in the window, except at the spans that `but_for` selects."""
+    """The condition of at least `times` events in the window, except at the spans that `but_for` selects."""
 
     events: Events
     by: tuple[str, ...]
@@ -95,7 +95,10 @@ class Happened:
 
 @dataclass(frozen=True)
 class Share:
-    """`events` are more than `above` of `among` in each window. The longest window comes first."""
+    """The condition that `events` are more than `above` of `among` in each window.
+
+    The longest window comes first.
+    """
 
     events: Events
     among: SeriesSelector
@@ -132,7 +135,7 @@ class Share:
 
 @dataclass(frozen=True)
 class Above:
-    """A gauge is over a limit."""
+    """The condition that a gauge is over a limit."""
 
     stream: SeriesSelector
     by: tuple[str, ...]
@@ -154,12 +157,12 @@ _FALLS_AT = 35
 
 @dataclass(frozen=True)
 class RateFalls:
-    """A histogram's rate falls below `share` of what it was, while its mean stays flat."""
+    """The condition that a histogram's rate falls below `share` of what it was, with a flat mean."""
 
     stream: SeriesSelector
     by: tuple[str, ...]
     share: float
-    least_rate: float  # a second, before the fall
+    min_rate: float  # a second, before the fall
     flat: float  # the mean may grow by this factor
     met_at: ClassVar[int] = _FALLS_AT + NOW_MINUTES
 
@@ -169,14 +172,14 @@ class RateFalls:
         time_now, time_before = (_rate(self.stream.sum(), names, by, span) for span in (_NOW, _BEFORE))
         # With no call at all the mean is NaN, which is not slower: hence `unless`.
         body = (
-            f"{now}\n< {number(self.share)} * {enclosed('', f'{before} >= {number(self.least_rate)}')}\n"
+            f"{now}\n< {number(self.share)} * {enclosed('', f'{before} >= {number(self.min_rate)}')}\n"
             f"unless\n{time_now}\n/ {now}\n> {number(self.flat)} * {time_before}\n/ {before}"
         )
         return _once(names, self.stream, self.by, body)
 
     def example(self, names: Names, labels: Labels, fires: bool) -> Example:
         """The rate falls in both. In the quiet one that is because calls became slow."""
-        calls = 100 * ceil(60 * self.least_rate)
+        calls = 100 * ceil(60 * self.min_rate)
         return {
             self.stream.count().example(names, labels): _changing(calls, calls // 100),
             self.stream.sum().example(names, labels): _changing(calls, calls // 100 if fires else calls),
@@ -185,7 +188,10 @@ class RateFalls:
 
 @dataclass(frozen=True)
 class LagRises:
-    """Lag grows by more than `growth` messages while consumption falls below `share` of what it was."""
+    """The condition that lag grows by over `growth` messages while consumption falls.
+
+    It must fall below `share` of what it was.
+    """
 
     lag: SeriesSelector
     offset: SeriesSelector
@@ -210,7 +216,10 @@ class LagRises:
 
 @dataclass(frozen=True)
 class Lacking:
-    """A service had one of `had` in the last `had_minutes`, but none of `needs` in the last `minutes`."""
+    """The condition that a service's metrics are missing.
+
+    It had one of `had` in the last `had_minutes`, but none of `needs` in the last `minutes`.
+    """
 
     had: tuple[SeriesSelector, ...]
     had_minutes: int
@@ -235,7 +244,7 @@ class Lacking:
 
 @dataclass(frozen=True)
 class Absent:
-    """None of these has any series."""
+    """The condition that none of these metrics has any series."""
 
     streams: tuple[SeriesSelector, ...]
     by: ClassVar[tuple[str, ...]] = ()

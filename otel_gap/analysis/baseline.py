@@ -18,6 +18,8 @@ _NOISE = 1.25  # a change of less than this factor is `same`
 
 
 class _Site(NamedTuple):
+    """The fields by which a finding is matched to one of the baseline."""
+
     service: str
     namespace: str | None
     environment: str | None

@@ -155,6 +155,8 @@ def measure_endpoints(operations: Operations, times: pa.Table) -> list[Endpoint]
 
 
 class _Breakdowns:
+    """Sums each endpoint's time by label, for all its calls or for some bands of duration."""
+
     def __init__(self, operations: Operations, times: pa.Table) -> None:
         self._operations, self.endpoint = operations, operations.numbers_in(times)
         self._label, self._band, self._ns = (

@@ -36,7 +36,7 @@ _PRESENT_NS = (14 * 10**17, 25 * 10**17)  # 2014 to 2049
 
 
 class Forest:
-    """Every array has one row for each span of `table`."""
+    """The spans of whole traces as trees. Every array has one row for each span of `table`."""
 
     def __init__(self, table: pa.Table) -> None:
         self.notices: Counter[Notice] = Counter()

@@ -27,7 +27,10 @@ class SendEnds(Enum):
 
 @dataclass(frozen=True)
 class Instrumentation:
-    """All the patterns that are given must be found. The scope of a span that has none is empty."""
+    """One instrumentation: how to recognise its spans, and what they measure.
+
+    All the patterns that are given must be found. The scope of a span that has none is empty.
+    """
 
     title: str
     scope: str | None = None

@@ -11,7 +11,10 @@ from otel_gap.span_table import Kind
 
 
 class Producers:
-    """Every array has one row for each span of the forest."""
+    """Which spans are Kafka sends, and which sends end before the ack.
+
+    Every array has one row for each span of the forest.
+    """
 
     def __init__(self, forest: Forest, min_ns: int) -> None:
         sends = forest.is_a(Kind.PRODUCER) & forest.ended

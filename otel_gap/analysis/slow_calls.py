@@ -29,7 +29,10 @@ Service = tuple[str | None, ...]  # its values of `SERVICE_COLUMNS`
 
 
 class _Level(NamedTuple):
-    """A call is slow if it exceeds the baseline's quantile by a factor and then by a share of `--min-gap`."""
+    """A threshold for slow calls.
+
+    A call is slow if it exceeds the baseline's quantile by a factor and then by a share of `--min-gap`.
+    """
 
     quantile: float
     factor: float
@@ -121,7 +124,7 @@ class _Histograms:
 
 
 class _Judged(NamedTuple):
-    """For each site, at one level."""
+    """Each site's slow calls and excess time at one threshold."""
 
     limit_ms: Floats
     slow_calls: Floats

@@ -43,7 +43,7 @@ _NULLABLE = (
 
 
 class Analysis:
-    """What an export hides.
+    """The result of `analyze`: an export's gaps and findings, as tables, reports and charts.
 
     Each table is a pandas DataFrame, made when it is first used. Each `plot_` method returns an Altair chart.
     """

@@ -18,7 +18,10 @@ _BANDS = 1024  # more than `band_of` gives
 
 
 class _BandedOperations(Operations):
-    """Each entry is the mean call of one band, and counts for all the calls in it."""
+    """Entry spans rebuilt from a summary's histograms.
+
+    Each entry is the mean call of one band, and counts for all the calls in it.
+    """
 
     def __init__(self, entries: pa.Table, histograms: Histograms) -> None:
         super().__init__(entries)

@@ -1,4 +1,7 @@
-"""Stalls and cliffs. They last, so they are stored with a start and an end, and not in a minute's summary."""
+"""Finds and stores stalls and cliffs.
+
+They last, so they are stored with a start and an end, and not in a minute's summary.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence

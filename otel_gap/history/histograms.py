@@ -6,7 +6,10 @@ from otel_gap.analysis.arrays import Floats, Ints, group_rows
 
 
 class Histograms:
-    """One row for each band that is not empty, by group and band. A value counts as its band's mean."""
+    """A histogram of durations for each group.
+
+    One row for each band that is not empty, by group and band. A value counts as its band's mean.
+    """
 
     def __init__(self, group: Ints, band: Ints, count: Ints, ms: Floats, groups: int) -> None:
         place, member = group_rows(group, band)

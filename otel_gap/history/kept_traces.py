@@ -22,7 +22,10 @@ _MAX_SPANS, _MAX_GAPS = 10_000, 10_000  # of one trace
 
 
 class TraceChooser:
-    """Each finding's worst trace of each hour, and a typical one. Then others, at a bounded rate."""
+    """Chooses the traces to store.
+
+    These are each finding's worst trace of each hour and a typical one, then others at a bounded rate.
+    """
 
     def __init__(self) -> None:
         self._period = -1

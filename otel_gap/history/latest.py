@@ -39,6 +39,8 @@ _REUSE = 4  # an analysis serves for so many times as long as it took, so that o
 
 
 class _Batch(NamedTuple):
+    """The spans and gaps of traces that were analysed together."""
+
     spans: pa.Table
     gaps: pa.Table  # `gap_table.SCHEMA`
     first_ns: int
@@ -47,6 +49,8 @@ class _Batch(NamedTuple):
 
 
 class _Cached(NamedTuple):
+    """A result that is reused for a while."""
+
     selection: Selection
     added: int
     expires: float
@@ -54,7 +58,7 @@ class _Cached(NamedTuple):
 
 
 class LatestHistory:
-    """One thread adds."""
+    """Answers the page's and the API's queries from the spans in memory. Only one thread may add."""
 
     def __init__(
         self, selection: Selection, max_bytes: int, doubt: Callable[[str], TraceState | None]

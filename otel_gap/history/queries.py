@@ -31,7 +31,10 @@ class Service(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Query:
-    """Names are matched to the letter. None matches all."""
+    """A time range and a service to ask a history about.
+
+    Names are matched to the letter. None matches all.
+    """
 
     since_ns: int | None = None
     until_ns: int | None = None
@@ -115,7 +118,10 @@ class Unavailable(Exception):
 
 
 class History(Protocol):
-    """Any thread may ask. A store raises `Unavailable`; `latest` then still answers."""
+    """The interface of a history, in memory or in a store.
+
+    Any thread may ask. A store raises `Unavailable`; `latest` then still answers.
+    """
 
     @property
     def latest(self) -> "History":

@@ -40,7 +40,10 @@ class _Write:
 
 
 class Writer:
-    """One thread adds. While the store fails, writes wait in memory, and the oldest are dropped."""
+    """The queue of writes to the store, and its thread.
+
+    Only one thread may add. While the store fails, writes wait in memory, and the oldest are dropped.
+    """
 
     def __init__(
         self, database: HistoryDatabase, keep: float, clock: Callable[[], float] = time.time

@@ -1,1 +1,1 @@
-"""OTLP in, gap metrics out."""
+"""The server behind `otel-gap serve`: it receives OTLP, and gives gaps as metrics, pages and spans."""

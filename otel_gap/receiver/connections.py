@@ -20,7 +20,7 @@ _CHECK_SECONDS = 1
 
 
 class _Connections:
-    """Those that wait for their peer, the longest first. Only the event loop touches it."""
+    """The connections that wait for their peer, the longest first. Only the event loop touches it."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
@@ -53,7 +53,10 @@ class _Connections:
 
 
 class _Protocol(H11Protocol):
-    """uvicorn's own timeout runs only after a reply. httptools would also take headers of any size."""
+    """An HTTP connection that tells `_Connections` when it hears from its peer.
+
+    uvicorn's own timeout runs only after a reply. httptools would also take headers of any size.
+    """
 
     everyone: _Connections
     _unsent = 0
@@ -87,6 +90,8 @@ class _Protocol(H11Protocol):
 
 
 class _Loop(asyncio.SelectorEventLoop):
+    """An event loop that limits the time of a TLS handshake."""
+
     async def create_server(self, *arguments: Any, **options: Any) -> asyncio.Server:
         """A protocol only hears of a connection after its handshake, for which uvicorn has no setting."""
         if options.get("ssl"):

@@ -39,8 +39,11 @@ class DecodedRequest(NamedTuple):
     own_spans: int  # those that a receiver exported, which are left out
 
 
-class _OfReceiver(RequestBuilder[Any]):
-    """Carries the labels in the `version` column, from which `_with_labels` takes them."""
+class _WithLabels(RequestBuilder[Any]):
+    """A mixin for the OTLP readers that keeps the resource attributes of `--label`.
+
+    It carries them in the `version` column, from which `_with_labels` takes them.
+    """
 
     keys: Sequence[str] = ()
     own_spans = 0
@@ -56,7 +59,9 @@ class _OfReceiver(RequestBuilder[Any]):
             super()._add_group(origin, group)
 
 
-class _Protobuf(_OfReceiver, otlp_proto.ProtoRequests):
+class _Protobuf(_WithLabels, otlp_proto.ProtoRequests):
+    """The reader of OTLP protobuf, with labels."""
+
     def _read_origin(self, resource: bytes, scope: str) -> Origin:
         origin = super()._read_origin(resource, scope)
         if not self.keys:
@@ -65,7 +70,9 @@ class _Protobuf(_OfReceiver, otlp_proto.ProtoRequests):
         return self._labelled(origin, {p.key: otlp_proto.plain(p.value) for p in pairs if p.key in self.keys})
 
 
-class _Json(_OfReceiver, otlp_json.JsonRequests):
+class _Json(_WithLabels, otlp_json.JsonRequests):
+    """The reader of OTLP JSON, with labels."""
+
     def _read_origin(self, resource: bytes, scope: str | None) -> Origin:
         origin = super()._read_origin(resource, scope)
         return self._labelled(origin, raw_attributes.read(resource, otlp_json.plain)) if self.keys else origin
@@ -73,7 +80,10 @@ class _Json(_OfReceiver, otlp_json.JsonRequests):
 
 @dataclass(frozen=True)
 class Decoder:
-    """Raises `InputError` for a malformed request, and `TooMany` for one too large for `room` bytes."""
+    """Turns a request's body into spans.
+
+    It raises `InputError` for a malformed request, and `TooMany` for one too large for `room` bytes.
+    """
 
     is_json: bool
     label_keys: tuple[str, ...]
@@ -92,7 +102,7 @@ class Decoder:
             raise TooMany("too many different span names")
         return DecodedRequest(decoded, builder.own_spans)
 
-    def _pieces(self, body: bytes, builder: _OfReceiver, decoded: DecodedSpans) -> Iterator[bytes]:
+    def _pieces(self, body: bytes, builder: _WithLabels, decoded: DecodedSpans) -> Iterator[bytes]:
         limit = self.room // _BYTES_PER_SPAN
         for number, piece in enumerate(split_request(body, limit), 1):
             yield piece

@@ -61,7 +61,10 @@ _Gap = dict[str, Any]
 
 
 class Exporter:
-    """One thread adds. While the backend fails, gaps wait in memory, and the newest are dropped."""
+    """The queue of gaps for the backend, and the thread that sends them.
+
+    Only one thread may add. While the backend fails, gaps wait in memory, and the newest are dropped.
+    """
 
     def __init__(self, target: ExportTarget) -> None:
         self._target = target

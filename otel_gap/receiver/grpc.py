@@ -61,6 +61,8 @@ class _Turns:
 
 
 class _Service:
+    """The handler of OTLP's `TraceService`."""
+
     def __init__(self, intake: Intake, settings: ServeSettings) -> None:
         self._intake, self._settings, self._turns = intake, settings, _Turns()
         self._in_memory = 0

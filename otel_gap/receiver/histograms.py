@@ -54,6 +54,8 @@ def label_names(attributes: Sequence[str]) -> list[str]:
 
 @dataclass
 class _Series:
+    """The buckets, sum and exemplars of one set of labels."""
+
     counts: NDArray[np.int64] = field(default_factory=lambda: np.zeros(len(_BOUNDS), np.int64))
     sum_ns: int = 0
     exemplars: dict[int, Exemplar] = field(default_factory=dict)  # by bucket

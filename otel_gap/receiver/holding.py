@@ -39,6 +39,8 @@ def size_of(spans: pa.Table) -> int:
 
 @dataclass(frozen=True)
 class _Chunk:
+    """Some held spans, with their size in bytes."""
+
     spans: pa.Table
     rows: NDArray[np.void]
     size: int
@@ -58,8 +60,8 @@ class _Chunk:
         )
 
 
-class Holding:
-    """Any thread may add. One thread releases."""
+class HeldTraces:
+    """The spans that wait for the rest of their trace. Any thread may add, and one thread releases."""
 
     def __init__(self, *, quiet: float, max_wait: float, max_bytes: int) -> None:
         self._quiet, self._max_wait, self._max_bytes = quiet, max_wait, max_bytes

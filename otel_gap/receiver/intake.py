@@ -14,7 +14,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from otel_gap.errors import InputError
 from otel_gap.receiver.decoding import Decoder
-from otel_gap.receiver.holding import Holding
+from otel_gap.receiver.holding import HeldTraces
 from otel_gap.receiver.settings import ServeSettings
 from otel_gap.receiver.splitting import TooMany
 from otel_gap.sources.workers import Pool
@@ -44,7 +44,7 @@ class Refusal(Exception):
 class Intake:
     """Checks and decodes requests, for HTTP and gRPC alike."""
 
-    def __init__(self, holding: Holding, decoders: Pool, settings: ServeSettings) -> None:
+    def __init__(self, holding: HeldTraces, decoders: Pool, settings: ServeSettings) -> None:
         self._holding, self._decoders = holding, decoders
         room = max(settings.max_held_bytes, _MIN_ROOM)
         self._decode = {is_json: Decoder(is_json, settings.labels, room) for is_json in (False, True)}

@@ -50,7 +50,10 @@ def routes(intake: Intake, settings: ServeSettings) -> list[Route]:
 
 
 class _Otlp:
-    """Whatever goes wrong, the reply is a `Status` in the request's encoding."""
+    """The handler of `POST /v1/traces`.
+
+    Whatever goes wrong, the reply is a `Status` in the request's encoding.
+    """
 
     def __init__(self, intake: Intake, settings: ServeSettings) -> None:
         self._intake, self._settings = intake, settings

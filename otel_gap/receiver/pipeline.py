@@ -27,7 +27,7 @@ from otel_gap.history.stored import StoredHistory
 from otel_gap.receiver.decoding import LABELS
 from otel_gap.receiver.export import Exporter
 from otel_gap.receiver.histograms import Histogram
-from otel_gap.receiver.holding import Holding
+from otel_gap.receiver.holding import HeldTraces
 from otel_gap.receiver.intake import Intake
 from otel_gap.receiver.settings import ServeSettings
 from otel_gap.sources.workers import Pool
@@ -42,7 +42,7 @@ class Pipeline(Collector):
     """The steps from held traces to metrics, history and exported gaps."""
 
     def __init__(self, settings: ServeSettings, decoders: Pool) -> None:
-        self._holding = Holding(
+        self._holding = HeldTraces(
             quiet=settings.quiet, max_wait=settings.max_wait, max_bytes=settings.max_held_bytes
         )
         self.intake = Intake(self._holding, decoders, settings)

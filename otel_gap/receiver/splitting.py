@@ -14,7 +14,7 @@ _Field = tuple[int, int, int, int]  # its number, and where it, its content and 
 
 
 class TooMany(Exception):
-    """What a request holds too much of."""
+    """The error for a request that holds too much, whose message says of what."""
 
 
 def split_request(body: bytes, max_spans: int) -> Iterator[bytes]:
@@ -35,6 +35,8 @@ def split_request(body: bytes, max_spans: int) -> Iterator[bytes]:
 
 
 class _Walker:
+    """Steps through the fields of one request, within limits on its spans, fields and bytes."""
+
     def __init__(self, body: bytes, max_spans: int) -> None:
         self._body, self._max_spans = body, max_spans
         self._spans_left, self._fields_left = max_spans, max_spans * _FIELDS_PER_SPAN

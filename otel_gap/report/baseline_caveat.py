@@ -19,7 +19,9 @@ def baseline_caveat(result: Result) -> str | None:
     for now in result.endpoints:
         if now.long_by_design:
             continue
-        keys = [(now.service, now.span, *each) for each in baseline_qualifiers(now.namespace, now.environment)]
+        keys = [
+            (now.service, now.span, *each) for each in baseline_qualifiers(now.namespace, now.environment)
+        ]
         if not (before := next(filter(None, map(earlier.get, keys)), None)):
             unmatched.append(now)
         elif now.p50_ms >= before.p50_ms * _MIN_SLOWER:

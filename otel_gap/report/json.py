@@ -1,4 +1,4 @@
-"""The report for programs. Keys may be added; one that does not apply is null."""
+"""The JSON report. Keys may be added; one that does not apply is null."""
 
 import dataclasses
 from operator import attrgetter

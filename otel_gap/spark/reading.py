@@ -50,7 +50,7 @@ def read(session: SparkSession, source: Source, options: ReadOptions) -> DataFra
             return _read_table(session.read.option("recursiveFileLookup", True).parquet(name), name, options)
     except (AnalysisException, Unreadable) as error:
         raise InputError(f"{name}: {str(error).splitlines()[0]}") from None
-    return from_rows(lines, lambda batches: _messages(name, _harvest_lines(batches)))
+    return from_rows(lines, lambda batches: _messages(name, _decode_lines(batches)))
 
 
 def check(sources: list[str], received: defaultdict[str, list[Any]]) -> list[str]:
@@ -78,11 +78,11 @@ def _read_table(rows: DataFrame, name: str, options: ReadOptions) -> DataFrame:
     # By number, since PySpark takes a dot in a name for a nested field.
     numbered = rows.toDF(*map(str, range(len(rows.columns))))
     chosen = numbered.select(*(str(rows.columns.index(column)) for column in needed))
-    harvest = partial(_harvest_rows, name, rows.columns, needed, options)
-    return from_rows(chosen, lambda batches: _messages(name, harvest(batches)))
+    decode = partial(_decode_rows, name, rows.columns, needed, options)
+    return from_rows(chosen, lambda batches: _messages(name, decode(batches)))
 
 
-def _harvest_rows(
+def _decode_rows(
     name: str, columns: list[str], needed: list[str], options: ReadOptions, batches: Iterator[pa.RecordBatch]
 ) -> Iterator[tuple[str, DecodedSpans]]:
     table = Table(columns, options)
@@ -99,7 +99,7 @@ def _as_converted(batch: pa.RecordBatch) -> DecodedSpans | None:
     return None
 
 
-def _harvest_lines(batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[str, DecodedSpans]]:
+def _decode_lines(batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[str, DecodedSpans]]:
     for batch in batches:
         rows = zip(batch["file_path"].to_pylist(), batch["value"].to_pylist(), strict=True)
         for file, lines in groupby(rows, key=lambda row: row[0]):
@@ -113,7 +113,7 @@ def _harvest_lines(batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[str, Dec
             yield file, json_text.decode_block(block, ReadOptions(input_format="otlp-json"), in_log=False)
 
 
-def _messages(source: str, harvests: Iterable[tuple[str, DecodedSpans]]) -> Iterator[ShuffleMessage]:
+def _messages(source: str, parts: Iterable[tuple[str, DecodedSpans]]) -> Iterator[ShuffleMessage]:
     pending: list[pa.RecordBatch] = []
 
     def flush() -> Iterator[ShuffleMessage]:
@@ -123,12 +123,12 @@ def _messages(source: str, harvests: Iterable[tuple[str, DecodedSpans]]) -> Iter
         yield ShuffleMessage(Topic.DRIVER, "count", len(spans))
 
     try:
-        for name, harvest in harvests:
-            if harvest.skipped.count:
+        for name, decoded in parts:
+            if decoded.skipped.count:
                 yield ShuffleMessage(
-                    Topic.DRIVER, "skipped", (name, harvest.skipped.count, harvest.skipped.first[0][1])
+                    Topic.DRIVER, "skipped", (name, decoded.skipped.count, decoded.skipped.first[0][1])
                 )
-            pending += harvest.batches
+            pending += decoded.batches
             if sum(map(len, pending)) >= CHUNK_ROWS:
                 yield from flush()
     except Unreadable as error:  # raised, it would be tried again and then come as a Java stack trace

@@ -1,4 +1,4 @@
-"""What the diagnosis says. The fields are the keys of `otel-gap threads --format json`."""
+"""The result of diagnosing thread dumps. The fields are the keys of `otel-gap threads --format json`."""
 
 from dataclasses import dataclass
 from enum import StrEnum

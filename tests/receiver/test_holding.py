@@ -9,14 +9,14 @@ import pytest
 from otel_gap.analysis.partition import analyze_partition
 from otel_gap.analysis.selection import Selection
 from otel_gap.history.keys import RecentKeys
-from otel_gap.receiver.holding import Holding
+from otel_gap.receiver.holding import HeldTraces
 from otel_gap.span_table import SCHEMA
 from tests.analysis.builders import client, consumer, send, server, table, trace, waiting_request
 
 
 @pytest.fixture
 def holding():
-    return Holding(quiet=10, max_wait=300, max_bytes=1 << 20)
+    return HeldTraces(quiet=10, max_wait=300, max_bytes=1 << 20)
 
 
 def add(holding, now, *rows):
@@ -105,7 +105,7 @@ def test_traces_that_wait_for_parents_cannot_fill_the_memory_for_good(holding):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_spans_in_any_order_and_repeated_give_the_gaps_of_the_whole_table(seed):
-    rng, holding = random.Random(seed), Holding(quiet=10, max_wait=300, max_bytes=1 << 30)
+    rng, holding = random.Random(seed), HeldTraces(quiet=10, max_wait=300, max_bytes=1 << 30)
     traces = [waiting_request(rng.choice([1, 150, 4000])) for _ in range(60)]
     arrivals = []
     for number, (root, child) in enumerate(traces):

@@ -1,4 +1,4 @@
-"""Where a record is at each moment. All times are `time.monotonic_ns()`.
+"""The notes that say which phase a Kafka record is in at each moment. All times are `time.monotonic_ns()`.
 
 A client's I/O thread writes these notes and any thread reads them. There is no lock, so that
 nothing can deadlock: a reader at worst sees the state of a moment ago.

@@ -1,4 +1,7 @@
-"""Adds each sample of a gap to its account, and closes the account when the gap ends. It reads no clock."""
+"""Works out what each sample's time went to, and the causes of a whole gap when it ends.
+
+It reads no clock.
+"""
 
 from math import inf
 

@@ -1,4 +1,4 @@
-"""What the samples of one quiet stretch add up to."""
+"""The sum of a gap's samples: its time by cause, with stacks."""
 
 from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
@@ -23,7 +23,10 @@ class KindOfTime(NamedTuple):
 
 
 class GapSamples(NamedTuple):
-    """It never changes, so the watchdog can go on while another thread judges it."""
+    """The sum of one gap's samples so far.
+
+    It never changes, so the watchdog can go on while another thread judges it.
+    """
 
     since: int
     until: int  # the time up to which it accounts

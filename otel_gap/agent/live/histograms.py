@@ -17,7 +17,7 @@ _MIN_VALUES = 8  # for fewer, finding the series costs more than it saves
 
 
 class _Measurement:
-    """All that a series reads of one, when it takes no exemplar."""
+    """The part of the SDK's measurement that a series reads when it takes no exemplar."""
 
     value: float
 

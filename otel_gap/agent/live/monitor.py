@@ -1,4 +1,4 @@
-"""Follows each span's quiet stretches from their first samples to their reports."""
+"""Follows each time in which a span has no running child, from its first sample to its report."""
 
 from collections.abc import Callable, Iterator
 from functools import partial

@@ -1,4 +1,4 @@
-"""Turns the account of a gap into a span and a measurement."""
+"""Turns an ended gap into a span and a measurement."""
 
 import json
 import time

@@ -1,4 +1,4 @@
-"""Which quiet spans to look at now."""
+"""Chooses which quiet spans (those with no running child) to sample now."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,7 @@
-"""Where a function takes locks. A lock has no frame and no owner, but the code that takes it shows both."""
+"""Reads from a function's bytecode where it takes locks.
+
+A lock has no frame and no owner, but the code that takes it shows both.
+"""
 
 import dis
 from bisect import bisect_right

@@ -17,7 +17,9 @@ _OTEL_CONTEXT = getattr(otel_context._RUNTIME_CONTEXT, "_current_context", None)
 
 
 class ExecutionContext:
-    """Made where the work runs. The spans of a request that start there share one.
+    """The thread, task or greenlet that a span's work runs on.
+
+    It is made there, and the spans of a request that start there share one.
 
     It refers to the task and the variables weakly, or a span that never ends would keep its request alive.
     """

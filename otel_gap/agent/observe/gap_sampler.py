@@ -62,7 +62,10 @@ class SamplingCursor(NamedTuple):
 
 
 class SamplingRound:
-    """One moment. Its frames are good only until it ends."""
+    """The stacks and readings that all samples of one moment share.
+
+    Its frames are good only until it ends.
+    """
 
     def __init__(
         self, frames: dict[int, FrameType], spans: Iterable[TrackedSpan], clock: WatchdogClock
@@ -95,7 +98,7 @@ class SamplingRound:
 
 
 class GapSampler:
-    """All but `note_end` is for the watchdog thread."""
+    """Samples the stack and clocks of a quiet span. All but `note_end` is for the watchdog thread."""
 
     def __init__(self, tick: int, clock: WatchdogClock) -> None:
         self._tick = tick

@@ -11,7 +11,7 @@ _END = itemgetter(1)
 
 
 class GcLog:
-    """One thread may add while others ask."""
+    """A bounded log of recent collections. One thread may add while others ask."""
 
     def __init__(self) -> None:
         self.ongoing: tuple[int, int] | None = None  # the start and the thread of one that has not ended

@@ -12,6 +12,8 @@ _STOPPING_NS = 1_000_000
 
 @dataclass(slots=True)
 class _Clock:
+    """The last reading of one thread's CPU clock."""
+
     native_id: int
     cpu_ns: int
     since: float  # when it was last seen to have run

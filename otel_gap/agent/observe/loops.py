@@ -9,6 +9,8 @@ from otel_gap.agent.observe.open_spans import TaskHandle
 
 @dataclass
 class _Ping:
+    """A callback that was given to a loop, to see whether it runs."""
+
     sent: float | None  # None once answered
     is_first: bool = True
 
@@ -17,7 +19,7 @@ class _Ping:
 
 
 class LoopPings:
-    """A loop that does not run a callback it is given is blocked. That holds for uvloop as well."""
+    """Finds blocked event loops, by giving each a callback to run. That works for uvloop as well."""
 
     def __init__(self, patience: float) -> None:
         self._patience = patience

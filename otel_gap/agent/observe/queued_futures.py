@@ -18,7 +18,10 @@ _MAX_JOBS_READ = 10_000
 
 
 class QueuedFutures:
-    """Good for one look."""
+    """Tells whether futures still wait in a pool's queue.
+
+    It reads the queues once, so make a new one for each look.
+    """
 
     def are_queued(self, futures: Iterable[object]) -> bool:
         """Whether all that are unfinished still wait for a worker, and there is one."""

@@ -9,7 +9,7 @@ from otel_gap.waits.model import Stack
 
 @dataclass(slots=True, kw_only=True)
 class CpuUse:
-    """Of one thread and its process, from `start` to `end`."""
+    """The CPU time of one thread and of its process, from `start` to `end`."""
 
     start: int
     end: int
@@ -30,14 +30,14 @@ class CpuUse:
 
 @dataclass(slots=True, kw_only=True)
 class BlindSample:
-    """The span's work could not be found up to `end`."""
+    """A sample of a span whose work could not be found, up to `end`."""
 
     end: int
 
 
 @dataclass(slots=True, kw_only=True)
 class ThreadSample:
-    """The span's work is on a thread. All but `cpu` is as it was at the end of the stretch."""
+    """A sample of a span whose work is on a thread. All but `cpu` is as it was at the end of the stretch."""
 
     cpu: CpuUse
     stack: Stack = ()
@@ -49,7 +49,7 @@ class ThreadSample:
 
 @dataclass(slots=True, kw_only=True)
 class TaskSample:
-    """The span's work is a suspended asyncio task or greenlet."""
+    """A sample of a span whose work is a suspended asyncio task or greenlet."""
 
     end: int
     stack: Stack

@@ -97,11 +97,15 @@ class Listener(Protocol):
 
 
 class _ThreadLocals(OwnClock):
+    """What the tracker keeps for each thread."""
+
     shared: ExecutionContext | None = None  # shared by the thread's requests until its clock is read again
 
 
 class Tracker(SpanProcessor):
-    """It takes no lock: a finalizer may start or end a span between any two of its lines.
+    """The span processor, which keeps track of the open spans and of when each went quiet.
+
+    It takes no lock: a finalizer may start or end a span between any two of its lines.
 
     It reads the SDK's private fields, as each public property would cost a call. Its cost goes by the
     number of its instructions.

@@ -16,6 +16,8 @@ _MAX_STOPS = 256
 
 
 class _Sleep(NamedTuple):
+    """When the watchdog is due to wake, and the clocks as it went to sleep."""
+
     due_at: int  # Unix nanoseconds
     due_monotonic: float
     wakes: int | None
@@ -24,7 +26,10 @@ class _Sleep(NamedTuple):
 
 
 class WatchdogClock:
-    """The watchdog writes it, and any thread may ask."""
+    """The record of the watchdog's late wakes and of the process's CPU time.
+
+    The watchdog writes it, and any thread may ask.
+    """
 
     def __init__(self, tick: int) -> None:
         self.process = CpuReadings(128)  # of the process's CPU time, without the watchdog's own

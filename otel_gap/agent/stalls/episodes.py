@@ -18,6 +18,8 @@ _MAX_NEW = 10  # stalls reported from one look, worst first; the others follow i
 
 @dataclass(slots=True)
 class _Episode:
+    """One stall that has not cleared, and what was last reported of it."""
+
     identity: str
     since: float
     marks: set[Mark]

@@ -35,7 +35,10 @@ _oldest: tuple[float, int] | None = None  # since when, and how many threads
 
 
 class StallReporter:
-    """Never blocks: the exporter may be dead, and a stuck thread may hold the logging lock."""
+    """Writes each stall's span, log record and gauges.
+
+    It never blocks: the exporter may be dead, and a stuck thread may hold the logging lock.
+    """
 
     def __init__(self, runtime: Runtime) -> None:
         self._tracer = runtime.tracer

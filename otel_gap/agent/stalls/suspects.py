@@ -51,7 +51,7 @@ def deadline_at(now: float, patience: float, stops: Iterable[tuple[float, float]
 
 
 class StallSuspects:
-    """Sorts out the spans and consumers of one moment."""
+    """The threads and tasks that are overdue at one moment, found by their spans and consumers."""
 
     def __init__(self, deadline: float, exempt: tuple[str, ...]) -> None:
         self._deadline = deadline  # progress before this moment is too long ago

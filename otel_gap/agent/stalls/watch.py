@@ -33,7 +33,10 @@ _LOOK_AGAIN = 2.0  # seconds, while the suspects stay the same
 
 
 class StallWatch:
-    """All but `close` is for the watchdog thread."""
+    """Checks for overdue work, and has it diagnosed and reported.
+
+    All but `close` is for the watchdog thread.
+    """
 
     def __init__(
         self,

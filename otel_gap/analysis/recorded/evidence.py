@@ -12,7 +12,7 @@ from otel_gap.analysis.forest import Forest
 from otel_gap.analysis.gap_table import with_columns
 from otel_gap.analysis.gaps import Gaps
 from otel_gap.analysis.producers import Producers
-from otel_gap.analysis.recorded.join import REASONS, Join, Verdicts
+from otel_gap.analysis.recorded.join import REASONS, TimelineJoin, Verdicts
 from otel_gap.analysis.recorded.timeline import Timeline
 from otel_gap.conventions import Cause, Unseen
 
@@ -20,7 +20,10 @@ _BATCH_EVENTS = 200_000
 
 
 class RecordedEvidence:
-    """Ask for `inside` before the gaps are found, then for `of_gaps`, then for `with_verdicts`."""
+    """The evidence that the recordings give for one partition.
+
+    Ask for `inside` before the gaps are found, then for `of_gaps`, then for `with_verdicts`.
+    """
 
     def __init__(
         self,
@@ -31,7 +34,7 @@ class RecordedEvidence:
         min_ns: int,
     ) -> None:
         self._joins = [
-            Join(forest, coverage, producers, timelines[key], batch, min_ns)
+            TimelineJoin(forest, coverage, producers, timelines[key], batch, min_ns)
             for code, key in enumerate(forest.process.values if timelines else ())
             if key in timelines
             for batch in _batches(forest, timelines[key], forest.process.codes == code, min_ns)

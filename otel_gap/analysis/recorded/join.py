@@ -54,8 +54,8 @@ class Verdicts(NamedTuple):
     reason: Ints  # into `REASONS`: why the gap is `unknown`, if it is
 
 
-class Join:
-    """`owns` marks the process's spans."""
+class TimelineJoin:
+    """One process's recorded events, set against its spans and gaps. `owns` marks the process's spans."""
 
     def __init__(
         self,

@@ -23,6 +23,8 @@ _MAX_LISTED = 5
 
 @dataclass(eq=False)
 class _Process:
+    """A process of the export, which a recording may be of."""
+
     key: str
     service: str
     instance: str | None

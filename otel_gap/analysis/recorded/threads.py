@@ -36,7 +36,9 @@ class Overlaps:
 
 
 class SpanThreads:
-    """Every array has one row for each span of the forest, and speaks only of the given `spans`.
+    """The thread of each span, and for how long the span had it.
+
+    Every array has one row for each span of the forest, and speaks only of the given `spans`.
 
     A span's `thread.id` is that of the thread which began it. If that thread was then seen to wait for work,
     to begin another trace's span, or to wait on after the span had ended, the span went on elsewhere.

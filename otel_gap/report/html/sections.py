@@ -30,7 +30,7 @@ class Sections(ABC):
     def __init__(self, result: Result, links: TraceLinks) -> None:
         self.result, self.links = result, links
         self.asked_for: list[int] = []  # findings that the page's address names
-        self._most_ms = max((finding.total_ms for finding in result.findings), default=0) or 1
+        self._max_ms = max((finding.total_ms for finding in result.findings), default=0) or 1
 
     @abstractmethod
     def key(self, number: int) -> str:
@@ -160,7 +160,7 @@ class Sections(ABC):
             whole=finding,
             finding=short,
             opens=number in self.asked_for[:1] or len(self.result.findings) == 1,
-            share=round(finding.total_ms / self._most_ms * 100, 1),
+            share=round(finding.total_ms / self._max_ms * 100, 1),
             course=course,
             sparkline=plots.sparkline(course) if course else "",
             latest=int(course.values.nonzero()[0].max(initial=0)) if course else -1,

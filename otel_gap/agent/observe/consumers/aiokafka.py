@@ -11,10 +11,12 @@ from otel_gap.agent.patches import Method, Patches
 
 
 def install(aiokafka: ModuleType, consumers: ConsumerProgress) -> Callable[[], None]:
-    return _Hooks(aiokafka.AIOKafkaConsumer, consumers).remove
+    return _AiokafkaConsumerHooks(aiokafka.AIOKafkaConsumer, consumers).remove
 
 
-class _Hooks:
+class _AiokafkaConsumerHooks:
+    """The wrappers on aiokafka's consumer."""
+
     def __init__(self, consumer: type, consumers: ConsumerProgress) -> None:
         self._consumers = consumers
         self._is_on = True

@@ -34,6 +34,8 @@ class Consumer(ExtensionSubclass, cimpl.Consumer):
 
 
 class _Record(NamedTuple):
+    """A message's topic and headers, as attributes like those of the other clients' records."""
+
     topic: str
     headers: Any
 

@@ -9,10 +9,12 @@ from otel_gap.agent.patches import Method, Patches
 
 
 def install(kafka: ModuleType, consumers: ConsumerProgress) -> Callable[[], None]:
-    return _Hooks(kafka.KafkaConsumer, consumers).remove
+    return _KafkaPythonConsumerHooks(kafka.KafkaConsumer, consumers).remove
 
 
-class _Hooks:
+class _KafkaPythonConsumerHooks:
+    """The wrappers on kafka-python's consumer."""
+
     def __init__(self, consumer: type, consumers: ConsumerProgress) -> None:
         self._consumers = consumers
         self._is_on = True

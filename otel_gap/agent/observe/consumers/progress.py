@@ -25,7 +25,7 @@ class ConsumerState(NamedTuple):
 
 
 class _Entry(NamedTuple):
-    """The same, as the hooks note it."""
+    """A `ConsumerState` as the hooks note it, with weak references."""
 
     consumer: "weakref.ref[Any]"
     thread: threading.Thread
@@ -36,7 +36,7 @@ class _Entry(NamedTuple):
 
 
 class ConsumerProgress:
-    """Takes no lock: each step is one operation on a dictionary."""
+    """The state of every Kafka consumer. It takes no lock: each step is one operation on a dictionary."""
 
     def __init__(self, record_operation: Callable[[str, float], None]) -> None:
         self.deaths = ConsumerDeaths()

@@ -26,6 +26,8 @@ class HeldByGenerator(NamedTuple):
 
 
 class _Scope(NamedTuple):
+    """The variables that an expression can name, and how many calls deep it is."""
+
     local: Callable[[str], Any]
     globals: dict[str, Any]
     depth: int

@@ -28,6 +28,8 @@ _Job = tuple[str, int]
 
 @dataclass
 class _Workers:
+    """The threads that take jobs from one queue."""
+
     jobs: Any  # the queue
     workers: list[LiveThread] = field(default_factory=list)
     free: int = 0
