@@ -8,7 +8,7 @@ from otel_gap.analysis.endpoints import Endpoint
 from otel_gap.analysis.findings import Finding
 from otel_gap.analysis.result import Result
 from otel_gap.durations import format_ms
-from otel_gap.report import wording
+from otel_gap.report import finding_wording, wording
 from otel_gap.report.baseline_caveat import baseline_caveat
 from otel_gap.report.terminal import printable
 
@@ -102,28 +102,28 @@ def _most_time(result: Result, findings: Sequence[Finding]) -> Iterator[str]:
 
 
 def _title(finding: Finding) -> str:
-    return f'{wording.cause_name(finding)} in "{finding.span}" of {wording.service_name(finding)}'
+    return f'{finding_wording.cause_name(finding)} in "{finding.span}" of {wording.service_name(finding)}'
 
 
 def _finding(number: int, finding: Finding) -> Iterator[str]:
     yield from _wrap(_title(finding), f"{number}. ")
     yield from _fields(
         [
-            ("Change", wording.change(finding)),
-            ("Where", wording.where(finding)),
-            ("By design", wording.by_design(finding)),
-            ("Repeats", wording.repeated(finding)),
-            ("Code", wording.code_line(finding)),
-            ("Waits for", wording.waits_for(finding)),
-            ("Profile", wording.profile(finding)),
-            ("How often", wording.how_often(finding)),
-            ("How long", wording.how_long(finding)),
-            ("Span", wording.reported_against_true(finding)),
-            ("Phases", wording.phases(finding)),
-            ("Basis", wording.how_we_know(finding)),
-            ("Stands out", wording.traits(finding)),
-            ("Pause", wording.pause_verdict(finding)),
-            ("Impact", wording.impact(finding)),
+            ("Change", finding_wording.change(finding)),
+            ("Where", finding_wording.where(finding)),
+            ("By design", finding_wording.by_design(finding)),
+            ("Repeats", finding_wording.repeated(finding)),
+            ("Code", finding_wording.code_line(finding)),
+            ("Waits for", finding_wording.waits_for(finding)),
+            ("Profile", finding_wording.profile(finding)),
+            ("How often", finding_wording.how_often(finding)),
+            ("How long", finding_wording.how_long(finding)),
+            ("Span", finding_wording.reported_against_true(finding)),
+            ("Phases", finding_wording.phases(finding)),
+            ("Basis", finding_wording.how_we_know(finding)),
+            ("Stands out", finding_wording.traits(finding)),
+            ("Pause", finding_wording.pause_verdict(finding)),
+            ("Impact", finding_wording.impact(finding)),
             ("Next", finding.advice),
             ("Trace", finding.examples[0]),
         ]
@@ -140,7 +140,7 @@ def _stall(result: Result, number: int) -> Iterator[str]:
 
 
 def _gone(finding: Finding) -> str:
-    return f"{_title(finding)}, {wording.where(finding)}; {wording.change(finding)}"
+    return f"{_title(finding)}, {finding_wording.where(finding)}; {finding_wording.change(finding)}"
 
 
 def _listed(title: str, sentences: Sequence[str], top: int, advice: str | None = None) -> Iterator[str]:

@@ -5,7 +5,7 @@ import pytest
 import otel_gap
 from otel_gap.analysis.recorded import evidence
 from otel_gap.recording import Event
-from otel_gap.report import wording
+from otel_gap.report import finding_wording
 from tests.analysis.builders import client, send, server, span, trace
 from tests.recordings import jvm
 from tests.recordings.builders import analyzed, chunk, event, gaps, idle, park, samples, sleep
@@ -58,7 +58,7 @@ def test_the_line_is_the_one_with_most_of_the_time():
 def test_what_a_recording_cannot_show_stays_unknown_with_its_reason(spans, recording, reason):
     (finding,) = analyzed([spans], recording).findings
     assert (finding.cause, finding.unseen, finding.code) == ("unknown", reason, None)
-    assert wording.how_we_know(finding).startswith("no evidence: the ") and "{" not in finding.advice
+    assert finding_wording.how_we_know(finding).startswith("no evidence: the ") and "{" not in finding.advice
 
 
 def test_a_workers_idling_before_and_after_a_request_does_not_count_as_moving():
@@ -86,7 +86,7 @@ def test_a_pause_wins_over_a_wait_and_needs_no_thread():
 
 def test_gc_is_ruled_out_only_where_pauses_were_recorded():
     def verdict(spans, recording):
-        return wording.pause_verdict(analyzed(spans, recording).findings[0])
+        return finding_wording.pause_verdict(analyzed(spans, recording).findings[0])
 
     assert verdict([request()], chunk()) == "no GC ran"
     assert "not ruled out" in verdict([request()], chunk(has_pauses=False))

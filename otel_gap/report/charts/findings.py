@@ -10,7 +10,7 @@ from otel_gap.analysis.findings import Finding
 from otel_gap.analysis.result import Result
 from otel_gap.conventions import OUTSIDE_SPAN, Cause, Phase, Position
 from otel_gap.errors import InputError
-from otel_gap.report import plain_words, series, wording
+from otel_gap.report import finding_wording, plain_words, series, wording
 from otel_gap.report.charts.layout import (
     GAP_COLOR,
     SPAN_COLOR,
@@ -43,13 +43,15 @@ def findings_chart(result: Result) -> Chart:
 def latency_chart(result: Result, number: int | None) -> Chart:
     title = "Reported against true latency"
     if number is None:
-        tied = (n for n, finding in enumerate(result.findings) if wording.reported_against_true(finding))
+        tied = (
+            n for n, finding in enumerate(result.findings) if finding_wording.reported_against_true(finding)
+        )
         number = next(tied, None)
     elif not 0 <= number < len(result.findings):
         raise InputError(
             f"there is no finding {number}: give a row of `findings`, which has {len(result.findings)}"
         )
-    if number is None or not (sentence := wording.reported_against_true(result.findings[number])):
+    if number is None or not (sentence := finding_wording.reported_against_true(result.findings[number])):
         return note(title, "This needs a gap that belongs to the span before it, such as a Kafka wait.")
     gaps = series.gaps_of(result, number)
     sample = gaps.take(np.linspace(0, len(gaps) - 1, min(len(gaps), _MAX_POINTS)).astype(int))
@@ -156,5 +158,5 @@ def _site(number: int, finding: Finding) -> str:
         beside = f", {finding.position}"
     elif finding.within:
         beside = f" inside {label(finding.within, 22)}"
-    cause, service = label(wording.cause_name(finding), 30), label(wording.service_name(finding), 30)
+    cause, service = label(finding_wording.cause_name(finding), 30), label(wording.service_name(finding), 30)
     return f"[{number}] {cause} in {label(finding.span, 26)} of {service}{beside}"

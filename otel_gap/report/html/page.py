@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from otel_gap.durations import format_ms, format_time
-from otel_gap.report import plain_words, wording
+from otel_gap.report import finding_wording, plain_words, wording
 
 _MAX_TEXT_LENGTH = 1200
 _SCRIPTS = ("waterfall.js", "traces.js", "view.js", "live.js")
@@ -84,6 +84,10 @@ def _environment() -> Environment:
         "counted": wording.counted,
         "percent": lambda share: "<1%" if 0 < share < 0.005 else f"{share:.0%}",
     }
-    environment.globals |= {"wording": wording, "plain_words": plain_words}
+    environment.globals |= {
+        "wording": wording,
+        "finding_wording": finding_wording,
+        "plain_words": plain_words,
+    }
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment

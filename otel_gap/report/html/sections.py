@@ -10,7 +10,7 @@ from otel_gap.analysis.endpoints import Endpoint
 from otel_gap.analysis.findings import Finding
 from otel_gap.analysis.result import Result
 from otel_gap.analysis.suspects import Suspect
-from otel_gap.report import plain_words, series, wording
+from otel_gap.report import finding_wording, plain_words, series, wording
 from otel_gap.report.html import plots
 from otel_gap.report.html.chain import lay_out
 from otel_gap.report.html.page import ByteBudget, render_part
@@ -189,7 +189,7 @@ def _breakdown_rows(shown: series.Breakdown) -> list[tuple[str, list[plots.Bar]]
 
 
 def _comparisons(finding: Finding) -> Iterator[tuple[str, list[plots.Bar]]]:
-    if wording.reported_against_true(finding):
+    if finding_wording.reported_against_true(finding):
         yield (
             f'Reported against true latency of "{finding.after}"{", at worst" if finding.count > 1 else ""}',
             plots.bars(

@@ -15,7 +15,8 @@ from otel_gap.analysis.columns import detail, whole
 from otel_gap.analysis.evidence import PHASE_COLUMNS
 from otel_gap.conventions import Basis, Position
 from otel_gap.durations import format_ms
-from otel_gap.report.wording import UNSEEN, counted
+from otel_gap.report.finding_wording import UNSEEN
+from otel_gap.report.wording import counted
 from otel_gap.span_names import BARE_METHOD, normalize
 
 FetchTraces = Callable[[Collection[str]], pa.Table]  # whole traces, as `resolve_spans` gives them
