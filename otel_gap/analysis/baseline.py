@@ -54,7 +54,9 @@ def compare(
     return [_gone(group, calls.at_site(group[0])) for site, group in before.items() if site not in still_here]
 
 
-def baseline_qualifiers(namespace: str | None, environment: str | None) -> Iterator[tuple[str | None, ...]]:
+def baseline_qualifiers(
+    namespace: str | None, environment: str | None
+) -> Iterator[tuple[str | None, str | None]]:
     """The namespaces and environments under which a baseline may have the service, the closest first."""
     return product((namespace, None), (environment, None))
 
