@@ -45,6 +45,7 @@ def _prefixed():
 
 def _tables():
     written = [saved.as_csv(list(map(row, x.STEPS))) for row in _VENDORS_ROWS]
+    written += [saved.kibana_csv(), x.clickhouse().replace(b'""', b'\\"')]
     return [*_forms("csv")(), *written, *(path.read_bytes() for path in sorted(DATA.glob("*.csv")))]
 
 
@@ -66,7 +67,10 @@ def _console():
 
 def _json_rows():
     vendors = [one_a_line(map(row, x.STEPS)) for row in _VENDORS_ROWS]
-    return [one_a_line(_rows()), x.dumps({"data": _rows()}), *vendors]
+    rows = list(map(saved.plain_row, x.STEPS))
+    by_column = {name: [row[name] for row in rows] for name in rows[0]}
+    by_place = {"columns": list(rows[0]), "data": saved.listed(rows)}
+    return [one_a_line(_rows()), *map(x.dumps, ({"data": _rows()}, by_column, by_place)), *vendors]
 
 
 def _rows():

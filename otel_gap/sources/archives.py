@@ -52,7 +52,7 @@ class Archive:
                     "/".join([archive_name, *parts]), False, size, opener, expansion=self.stream.expansion
                 )
         if is_empty:
-            raise NotTraces("it is an archive with no file in it")
+            raise NotTraces("it is an archive with no file in it but hidden ones and links")
 
     @contextmanager
     def _open(self, open_member: Callable[[], IO[bytes] | None]) -> Iterator[BinaryIO]:

@@ -345,7 +345,7 @@ def test_nested_attributes_status_and_scope_are_read(columns, write, saved):
     assert found == ("shop", "redis", True, "web", [])
 
 
-def test_kibanas_csv_has_transactions_and_spans_in_different_columns(saved):
+def kibana_csv():
     error = {"@timestamp": "2026-03-01T12:00:00Z", "trace.id": ROWS[0].trace, "transaction.id": ROWS[0].span}
     documents = [*map(elastic_fields, ROWS), error]
     names = sorted({name for each in documents for name in each} - {"span.links"})
@@ -353,7 +353,11 @@ def test_kibanas_csv_has_transactions_and_spans_in_different_columns(saved):
     rows = [
         {key: f"{cell:,}" if isinstance(cell, int) else cell for key, cell in row.items()} for row in rows
     ]
-    spans, warnings = spans_of(saved(as_csv(rows)))
+    return as_csv(rows)
+
+
+def test_kibanas_csv_has_transactions_and_spans_in_different_columns(saved):
+    spans, warnings = spans_of(saved(kibana_csv()))
     assert [(s["span_id"], s["name"], s["kind"], s["error"]) for s in spans] == [
         (row.span, row.name, Kind[row.kind], row.error) for row in ROWS
     ]
@@ -376,8 +380,9 @@ def listed(rows):
         lambda rows: {"meta": [{"name": n, "type": ""} for n in rows[0]], "data": rows, "rows": 4},
         lambda rows: {"data": {"data": {"results": [{"rows": [{"data": row} for row in rows]}]}}},
         lambda rows: {"spans": rows},
+        lambda rows: {"value": rows, "Count": len(rows)},
     ],
-    ids=["pandas", "lists", "split", "azure", "esql", "clickhouse compact", "clickhouse", "signoz", "spans"],
+    ids=["pandas", "lists", "split", "azure", "esql", "compact", "clickhouse", "signoz", "spans", "odata"],
 )
 def test_a_table_is_read_in_each_shape_of_json(shape, saved):
     rows = list(map(plain_row, STEPS))

@@ -155,6 +155,6 @@ ENVELOPES = frozenset(
         *("data", "result", "trace", "traces", "segments", "Traces", "attributes"),
         *("hits", "_source", "docs", "responses", "rawResponse"),  # Elasticsearch and Kibana
         *("response", "results", "frames", "series"),  # Grafana
-        *("tables", "rows", "records", "items", "spans"),  # around a table's rows
+        *("tables", "rows", "records", "items", "spans", "value"),  # around a table's rows
     )
 )
