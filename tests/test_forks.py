@@ -49,7 +49,7 @@ def at_each_line(frame, event, _):
 seen = set()
 sys.settrace(at_each_line)
 request("known")
-reader.get_metrics_data()
+reader.collect(timeout_millis=600_000)  # it has to outlast all the forks
 sys.settrace(None)
 print(len(statuses) > 20, set(statuses))
 """

@@ -1,6 +1,5 @@
 """Has a signal's handler raise at each line that the agent runs, one line after the other."""
 
-import itertools
 import signal
 import sys
 from pathlib import Path
@@ -37,7 +36,8 @@ def lost_interrupts(job, beneath=None):
 
     before = signal.signal(signal.SIGUSR1, _time_is_up)
     try:
-        for _ in itertools.count():
+        runs_left = 5  # with no new line; which ones a job runs depends on timing
+        while runs_left:
             fired_at = None
             sys.settrace(trace)
             try:
@@ -47,8 +47,10 @@ def lost_interrupts(job, beneath=None):
             finally:
                 sys.settrace(None)
             if fired_at is None:
-                return lost, len(tried)
-            lost.append(fired_at)
+                runs_left -= 1
+            else:
+                lost.append(fired_at)
+        return lost, len(tried)
     finally:
         signal.signal(signal.SIGUSR1, before)
 

@@ -104,9 +104,9 @@ def test_a_thread_without_a_core_is_starved(run):
 @pytest.mark.parametrize("arguments", [(), ("through a middleware",)])
 def test_a_view_of_library_code_is_one_finding_with_a_profile(run, arguments):
     analysis, printed = run("framework_line", *arguments)
-    (found,) = findings(analysis, without=["unknown"])
-    if found["cause"] == "starved" and os.getloadavg()[0] > os.cpu_count():
+    if set(analysis.findings["cause"]) == {"starved"} and os.getloadavg()[0] > os.cpu_count():
         pytest.skip("the machine is too busy for a view to get a core")
+    (found,) = findings(analysis)
     assert (found["cause"], found["detail"]) == ("cpu", "template")
     assert found["code"]["function"] == "django.template.base.Template.render"
     hottest = next(iter(found["profile"])).partition("<")[0]
