@@ -62,8 +62,8 @@ def parse_columns(items: list[str] | None) -> dict[str, str]:
     return _pairs(items, "=", "--column takes FIELD=COLUMN, as in service=PodName")
 
 
-def parse_headers(items: list[str] | None) -> dict[str, str]:
-    return _pairs(items, ":", "--header takes 'NAME: VALUE'")
+def parse_headers(items: list[str] | None, flag: str = "--header") -> dict[str, str]:
+    return _pairs(items, ":", f"{flag} takes 'NAME: VALUE'")
 
 
 def parse_profiles(items: list[str] | None) -> dict[str, list[str]]:

@@ -130,7 +130,8 @@ def _headers(given: list[str] | None) -> dict[str, str]:
     if not all("=" in item for item in items):
         raise InputError(f"{_HEADERS_VARIABLE} takes NAME=VALUE,NAME=VALUE")
     pairs = (item.split("=", 1) for item in items)
-    return {name.strip(): unquote(value).strip() for name, value in pairs} | options.parse_headers(given)
+    headers = {name.strip(): unquote(value).strip() for name, value in pairs}
+    return headers | options.parse_headers(given, "--export-header")
 
 
 def _origin(text: str) -> str:

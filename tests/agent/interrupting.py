@@ -34,7 +34,7 @@ def lost_interrupts(job, beneath=None):
             signal.raise_signal(signal.SIGUSR1)
         return trace
 
-    before = signal.signal(signal.SIGUSR1, _time_is_up)
+    before, other_trace = signal.signal(signal.SIGUSR1, _time_is_up), sys.gettrace()
     try:
         runs_left = 5  # with no new line; which ones a job runs depends on timing
         while runs_left:
@@ -45,7 +45,7 @@ def lost_interrupts(job, beneath=None):
             except TimeLimit:
                 continue
             finally:
-                sys.settrace(None)
+                sys.settrace(other_trace)
             if fired_at is None:
                 runs_left -= 1
             else:

@@ -4,9 +4,13 @@ import socket
 import time
 
 import pytest
+import urllib3
 
 from otel_gap.errors import InputError
+from otel_gap.sources import limits
+from otel_gap.sources.backends import http
 from tests.backends.support import Reply, in_turn, queries
+from tests.servers import free_port
 from tests.sources import exports as x
 from tests.sources.exports import spans_of
 
@@ -91,3 +95,30 @@ def test_a_web_page_is_no_backend(backend):
     url, _ = backend(dict.fromkeys(("/api/v3/services", "/api/services", "/api/v2/services"), page))
     with pytest.raises(InputError, match="does not answer as Jaeger, Tempo or Zipkin"):
         spans_of(url)
+
+
+def test_a_dead_proxy_and_a_server_without_tls_are_named(backend, monkeypatch):
+    url, _ = backend({})
+    with pytest.raises(InputError, match="cannot reach it over TLS"):
+        spans_of(f"{url.replace('http', 'https')}/t.json")
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", "")
+    with pytest.raises(InputError, match="cannot reach it through the proxy"):
+        spans_of(f"{url}/t.json")
+
+
+def test_a_silent_server_is_given_up_on(monkeypatch):
+    monkeypatch.setattr(http, "_TIMEOUT", urllib3.Timeout(connect=5, read=0.05))
+    monkeypatch.setattr(http, "RETRY", http.RETRY.new(backoff_factor=0, backoff_jitter=0))
+    with (
+        socket.create_server(("127.0.0.1", 0)) as silent,
+        pytest.raises(InputError, match=r"silent for 0\.05 s"),
+    ):
+        spans_of(f"http://127.0.0.1:{silent.getsockname()[1]}/t.json")
+
+
+def test_a_reply_of_no_stated_length_is_cut_at_the_limit(backend, monkeypatch):
+    monkeypatch.setattr(limits, "RECORD_BYTES", 100)
+    url, _ = backend({"/t.json": x.otlp()})
+    with pytest.raises(InputError, match="larger than the limit"):
+        spans_of(f"{url}/t.json")

@@ -18,6 +18,7 @@ from otel_gap.report.json import render_json
 from otel_gap.report.waterfall.tree import build_trace
 from tests.analysis.builders import result_of, server, span, table, trace, waiting_request
 from tests.history.stores import at, opened, shop_traffic, stall
+from tests.support import eventually
 
 SAMPLE = Path(__file__).parents[1] / "data" / "store-version-1.db.gz"
 WITHIN_A_BAND = ("p50_ms", "p99_ms", "p50_without_ms", "p99_without_ms")
@@ -211,3 +212,16 @@ def test_a_store_of_version_1_opens_whole_and_a_newer_one_is_refused(tmp_path):
         database.execute("UPDATE otel_gap_version SET version = 99")
     with pytest.raises(InputError, match="schema version 99"), opened(path):
         pass
+
+
+def test_while_the_store_fails_the_oldest_writes_are_dropped_and_that_is_said(store, monkeypatch):
+    monkeypatch.setattr(writer, "_MAX_WAITING_BYTES", 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(store.history.writer, "_write_waiting", lambda: 1 / 0)
+        for wait_ms in (200, 300, 400, 500):
+            assert not store.receive(waiting_request(wait_ms))
+        assert "the store failed with ZeroDivisionError" in store.history.writer.fault
+    eventually(lambda: not store.history.writer.fault, "the store to work again")
+    result = store.overview().result
+    assert [(finding.count, finding.total_ms) for finding in result.findings] == [(2, 700)]
+    assert store.history.writer.dropped_spans == 4 and "4 spans" in " ".join(result.warnings)

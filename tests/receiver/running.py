@@ -3,10 +3,10 @@
 import os
 import re
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from subprocess import Popen, run
+from subprocess import Popen, TimeoutExpired, run
 from tempfile import mkdtemp
 
 import grpc
@@ -76,6 +76,10 @@ def receiver(folder, *options, token=None):
     with running(command, log, addresses, env=environment) as process, requests.Session() as session:
         session.trust_env = False
         yield Receiver(process, log, *addresses().groups(), session)
+        if "COVERAGE_PROCESS_CONFIG" in os.environ:  # a killed process saves no coverage
+            process.terminate()
+            with suppress(TimeoutExpired):
+                process.wait(20)
 
 
 def export(server, body, credentials=None, **options):

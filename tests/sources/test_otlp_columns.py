@@ -44,8 +44,8 @@ def in_base64(value, key=""):
     return x.as_base64(value) if key.endswith("Id") else value
 
 
-def rows(harvest):
-    return [row for batch in harvest.batches for row in batch.to_pylist()]
+def rows(decoded):
+    return [row for batch in decoded.batches for row in batch.to_pylist()]
 
 
 def from_json(spans):
