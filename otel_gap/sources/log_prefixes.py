@@ -30,6 +30,8 @@ _SAMPLED_LINES = 200
 
 
 class _JsonFileEntry(Struct):
+    """One line of Docker's `json-file` log."""
+
     log: str
     stream: str = ""
 

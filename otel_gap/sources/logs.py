@@ -41,6 +41,8 @@ _LOOK_BACK_BYTES = 256 * 1024  # a record can begin this long before the line th
 
 
 class _JsonLogEntry(Struct):
+    """One line of a JSON logger."""
+
     msg: str = ""
     message: str = ""
 
@@ -129,6 +131,8 @@ class _Writer:
 
 
 class _Log:
+    """Rewrites one program's log as JSON documents."""
+
     def __init__(self) -> None:
         self.line = 0
         self.skipped = Skipped()

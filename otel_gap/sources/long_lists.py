@@ -17,6 +17,8 @@ _MAX_SURROUNDING_BYTES = 4096
 
 
 class _Reply(Struct, rename="camel"):
+    """An object whose one long list holds the export."""
+
     data: list[Raw] | None = None
     resource_spans: list[Raw] | None = None
     batches: list[Raw] | None = None

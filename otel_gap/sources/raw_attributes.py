@@ -24,6 +24,8 @@ Unwrap = Callable[[Any], Any]
 
 
 class _Pair(Struct, gc=False):
+    """One attribute."""
+
     key: str = ""
     value: Any = None
 

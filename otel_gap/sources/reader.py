@@ -113,6 +113,8 @@ def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 
 class _Reading:
+    """One pass over the sources, with its progress and warnings."""
+
     def __init__(
         self,
         options: ReadOptions,

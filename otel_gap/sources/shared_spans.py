@@ -52,6 +52,8 @@ class PendingRecords:
 
 @dataclass(slots=True)
 class _Record:
+    """One span's records, as far as they have been merged."""
+
     rows: list[int]  # its own, and then those of the records that were merged into it
     kind: int
     service: int

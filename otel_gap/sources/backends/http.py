@@ -34,6 +34,8 @@ class Unauthorized(Unreadable):
 
 
 class _Retry(urllib3.Retry):
+    """A policy of retries that bounds `Retry-After`, and ignores a malformed one."""
+
     def get_retry_after(self, response: BaseHTTPResponse) -> float | None:
         with suppress(exceptions.InvalidHeader):
             return min(super().get_retry_after(response) or 0, _MAX_RETRY_AFTER_SECONDS)

@@ -17,31 +17,45 @@ _LOOKBACK_NS = 2 * DAY_NS  # v3 requires times, and this is what v1 takes withou
 
 
 class _ServicesV3(msgspec.Struct, forbid_unknown_fields=True):
+    """The list of services, from `/api/v3`."""
+
     services: list[str] | None = None  # left out when there is none
 
 
 class _ServicesV1(msgspec.Struct):
+    """The list of services, from the older API."""
+
     data: list[str] | None
 
 
 class _SearchV1(msgspec.Struct):
+    """A search's traces, from the older API."""
+
     data: list[msgspec.Raw] | None
 
 
 class _Span(msgspec.Struct, rename="camel", gc=False):
+    """An OTLP span, as far as is needed to count traces."""
+
     trace_id: str = ""
 
 
 class _Scope(msgspec.Struct, gc=False):
+    """The OTLP spans of one scope."""
+
     spans: list[_Span] = []
 
 
 class _Resource(msgspec.Struct, rename="camel", gc=False):
+    """The OTLP spans of one resource."""
+
     scope_spans: list[_Scope] = []
     instrumentation_library_spans: list[_Scope] = []
 
 
 class _Traces(msgspec.Struct, rename="camel"):
+    """The OTLP in one chunk of a reply."""
+
     resource_spans: list[_Resource] = []
 
 

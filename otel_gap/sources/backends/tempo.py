@@ -23,28 +23,40 @@ _TOO_LARGE = 422
 
 
 class _Hit(msgspec.Struct):
+    """One trace that a search found."""
+
     trace_id: str = msgspec.field(name="traceID", default="")
 
 
 class _Jobs(msgspec.Struct, frozen=True, rename="camel"):
+    """How much of a search Tempo carried out."""
+
     completed_jobs: int = 0
     total_jobs: int = 0
 
 
 class _Search(msgspec.Struct):
+    """The reply to a search."""
+
     traces: list[_Hit] | None = None
     metrics: _Jobs = _Jobs()
 
 
 class _TypedValue(msgspec.Struct):
+    """A tag's value, from the v2 route."""
+
     value: str = ""
 
 
 class _TagValues(msgspec.Struct, rename="camel"):
+    """The reply that lists a tag's values."""
+
     tag_values: list[str | _TypedValue] | None = None
 
 
 class _TraceV2(msgspec.Struct):
+    """The v2 route's reply for one trace."""
+
     trace: dict[str, list[msgspec.Raw] | None] | None = None
 
     def is_empty(self) -> bool:

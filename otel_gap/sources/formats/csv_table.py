@@ -40,6 +40,8 @@ class CsvHeader(NamedTuple):
 
 
 class _Rows(NamedTuple):
+    """The parsed rows of one block, with their places and the ones that were skipped."""
+
     batch: pa.RecordBatch
     places: NDArray[Any]  # of the batch's rows in their block
     skipped: Skipped

@@ -36,12 +36,16 @@ _CUT = "Datadog's size limit cut a trace: its missing spans can look like gaps"
 
 
 class _Link(Struct):
+    """One of `span_links`."""
+
     trace_id: _Id
     span_id: _Id
     trace_id_high: int = 0
 
 
 class _Span(Struct):
+    """A span as a tracer sends it. The other shapes are converted to this."""
+
     trace_id: int | str
     span_id: int | str
     start: int | float
@@ -76,10 +80,14 @@ class _Found(Struct):
 
 
 class _Tree(Struct):
+    """Connected spans, in the web page's download."""
+
     spans: dict[str, Raw] | list[Raw] = {}
 
 
 class _Reply(Struct):
+    """An object that holds spans, from an API or the web page."""
+
     spans: dict[str, Raw] | list[Raw] | None = None
     trace: _Tree = field(default_factory=_Tree)
     orphaned: list[_Tree] | None = None

@@ -46,11 +46,15 @@ _DROPPED = "the agent dropped spans of some transactions: those can look like ga
 
 
 class _OtelLink(Struct):
+    """A link of an `_OtelSpan`."""
+
     trace_id: str
     span_id: str
 
 
 class _OtelSpan(Struct):
+    """A span in Elasticsearch's OpenTelemetry mapping."""
+
     trace_id: Id
     span_id: Id
     duration: int

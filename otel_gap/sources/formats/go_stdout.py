@@ -14,23 +14,33 @@ _ZERO_TIME = "0001-01-01T"  # the end of a span that has none
 
 
 class _Context(Struct):
+    """Go's `SpanContext`."""
+
     trace_id: Id = field(name="TraceID")
     span_id: Id = field(name="SpanID")
 
 
 class _Link(Struct, rename="pascal"):
+    """Go's `Link`."""
+
     span_context: _Context
 
 
 class _Status(Struct, rename="pascal"):
+    """Go's `Status`."""
+
     code: str = ""
 
 
 class _Scope(Struct, rename="pascal"):
+    """Go's instrumentation scope."""
+
     name: str = ""
 
 
 class _Span(Struct, rename="pascal"):
+    """One span, which Go calls a `SpanStub`."""
+
     span_context: _Context
     start_time: str
     end_time: str = _ZERO_TIME

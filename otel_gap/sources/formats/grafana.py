@@ -16,30 +16,42 @@ _TRACE_FIELDS = frozenset(("traceID", "spanID", "startTime", "duration"))
 
 
 class _Field(Struct):
+    """One column of a frame."""
+
     name: str = ""
     values: list[Any] = []
 
 
 class _Schema(Struct):
+    """A frame's columns, where their values are kept apart."""
+
     fields: list[_Field] = []
 
 
 class _Data(Struct):
+    """A frame's values, a list for each column."""
+
     values: list[list[Any]] = []
 
 
 class _Frame(Struct):
+    """A data frame, in either of its layouts."""
+
     schema: _Schema | None = None
     data: _Data = field(default_factory=_Data)
     fields: list[_Field] = []  # in the browser, each field holds its values
 
 
 class _Tag(Struct):
+    """One attribute."""
+
     key: str
     value: Any = None
 
 
 class _Row(Struct, rename="camel"):
+    """One row of a trace's frame, which is a span."""
+
     trace_id: Id = field(name="traceID")
     span_id: Id = field(name="spanID")
     start_time: float | str

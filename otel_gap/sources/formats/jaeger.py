@@ -30,17 +30,23 @@ _LANGUAGES = {"node": "nodejs", "c++": "cpp", "csharp": "dotnet"}
 
 
 class _Process(Struct, gc=False, rename="camel"):
+    """A span's service and its tags."""
+
     service_name: str | None = None
     tags: Raw = _NULL
 
 
 class _Reference(Struct, gc=False, kw_only=True):
+    """A span's parent, or a link."""
+
     kind: str = field(name="refType", default="CHILD_OF")
     trace_id: str = field(name="traceID", default="")
     span_id: str = field(name="spanID")
 
 
 class _Span(Struct, gc=False, kw_only=True, rename="camel"):
+    """One span, with its process or that process's id."""
+
     # In the order that Jaeger writes them, which is the order that decodes fastest.
     trace_id: str = field(name="traceID", default="")
     span_id: Id = field(name="spanID")
@@ -55,12 +61,16 @@ class _Span(Struct, gc=False, kw_only=True, rename="camel"):
 
 
 class _Trace(Struct, Generic[Item], gc=False):
+    """One trace's spans and processes."""
+
     trace_id: str = field(name="traceID", default="")
     spans: list[Item] | None = None
     processes: dict[str, Raw] | None = None
 
 
 class _ReplyOrTrace(_Trace[_Span], gc=False):
+    """The API's reply, or a trace by itself."""
+
     data: list[_Trace[_Span]] | None = None
     errors: None = None
 
@@ -108,6 +118,8 @@ def _parent_and_links(span: _Span) -> tuple[str, bool, list[tuple[str, str]]]:
 
 
 class _Builder(ColumnBuilder[_Span]):
+    """Collects Jaeger's spans into columns."""
+
     def __init__(self, decoded: DecodedSpans) -> None:
         super().__init__(decoded)
         self._origins: list[Origin] = []  # of each span

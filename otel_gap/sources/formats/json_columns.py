@@ -16,10 +16,14 @@ from otel_gap.sources.tables.layout import is_row
 
 
 class _Column(Struct):
+    """A column that is described by an object, not only by its name."""
+
     name: str
 
 
 class _Table(Struct):
+    """The columns and rows, under each tool's keys for them."""
+
     columns: list[str | _Column] = []
     meta: list[str | _Column] | dict[str, Raw] | None = None
     rows: list[Raw] | int = 0  # ClickHouse counts them here

@@ -37,6 +37,8 @@ def _main_columns(keys: Keys, options: ReadOptions) -> tuple[str | None, ...]:
 
 
 class _Builder:
+    """Collects rows, and decodes them a batch at a time."""
+
     def __init__(self, decoded: DecodedSpans) -> None:
         self._decoded = decoded
         self._rows: list[Row] = []

@@ -21,27 +21,39 @@ _MAX_DEPTH = 50
 
 
 class _Context(Struct, rename="camel"):
+    """Node's `SpanContext`."""
+
     trace_id: str = ""
     span_id: str = ""
 
 
 class _Link(Struct):
+    """Node's `Link`."""
+
     context: _Context
 
 
 class _Resource(Struct):
+    """Node's `Resource`."""
+
     attributes: dict[str, Any] | None = None
 
 
 class _Scope(Struct):
+    """Node's `InstrumentationScope`."""
+
     name: str | None = None
 
 
 class _Status(Struct):
+    """Node's `SpanStatus`."""
+
     code: int = 0
 
 
 class _Span(Struct, rename="camel"):
+    """One span, as the exporter prints it."""
+
     trace_id: str
     id: str
     timestamp: int | float

@@ -29,16 +29,22 @@ _SNAKE_CASE_KEY = re.compile(
 
 
 class _Status(Struct, gc=False):
+    """OTLP's `Status`."""
+
     code: int | str | None = 0
 
 
 class _Link(Struct, gc=False, rename="camel"):
+    """OTLP's `Span.Link`."""
+
     trace_id: str | None = None
     span_id: str | None = None
     attributes: Raw = _NO_ATTRIBUTES
 
 
 class _Span(Struct, gc=False, rename="camel"):
+    """OTLP's `Span`, with its attributes still as JSON."""
+
     # In the order that the Collector writes them, which is the order that decodes fastest.
     trace_id: Id
     span_id: Id
@@ -54,26 +60,36 @@ class _Span(Struct, gc=False, rename="camel"):
 
 
 class _Scope(Struct, gc=False):
+    """OTLP's `InstrumentationScope`."""
+
     name: str | None = None
 
 
 class _ScopeSpans(Struct, Generic[Item], gc=False, rename="camel"):
+    """OTLP's `ScopeSpans`, or its older form."""
+
     scope: _Scope | None = None
     instrumentation_library: _Scope | None = None
     spans: list[Item] | None = None
 
 
 class _Resource(Struct, gc=False):
+    """OTLP's `Resource`."""
+
     attributes: Raw = _NO_ATTRIBUTES
 
 
 class _ResourceSpans(Struct, Generic[Item], gc=False, rename="camel"):
+    """OTLP's `ResourceSpans`."""
+
     resource: _Resource | None = None
     scope_spans: list[_ScopeSpans[Item]] | None = None
     instrumentation_library_spans: list[_ScopeSpans[Item]] | None = None
 
 
 class _Request(Struct, Generic[Item], gc=False, rename="camel"):
+    """An export request, or Tempo's `batches`."""
+
     resource_spans: list[_ResourceSpans[Item]] | None = None
     batches: list[_ResourceSpans[Item]] | None = None
 

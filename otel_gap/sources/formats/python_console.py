@@ -21,23 +21,33 @@ _NULL = Raw(b"null")
 
 
 class _Context(Struct, gc=False):
+    """The SDK's `SpanContext`."""
+
     trace_id: Id
     span_id: Id
 
 
 class _Link(Struct, gc=False):
+    """The SDK's `Link`."""
+
     context: _Context
 
 
 class _Status(Struct, gc=False):
+    """The SDK's `Status`."""
+
     status_code: str | int | None = None
 
 
 class _Scope(Struct, gc=False):
+    """The SDK's `InstrumentationScope`."""
+
     name: str | None = None
 
 
 class _Span(Struct, gc=False, kw_only=True):
+    """One span, as `ReadableSpan.to_json` writes it."""
+
     name: str = ""
     context: _Context
     kind: str = ""
@@ -75,6 +85,8 @@ def _agents_scope(names: TextColumn, kinds: Any, values: AttributeColumns) -> Te
 
 
 class _Builder(ColumnBuilder[_Span]):
+    """Collects the console exporter's spans into columns."""
+
     def __init__(self, decoded: DecodedSpans) -> None:
         super().__init__(decoded)
         self._starts: list[str] = []

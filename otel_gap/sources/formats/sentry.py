@@ -38,11 +38,15 @@ _CUT = f"Sentry keeps {_MAX_SPANS:,} spans of a transaction: those past that can
 
 
 class _Link(Struct):
+    """A span's link."""
+
     trace_id: str
     span_id: str
 
 
 class _Span(Struct):
+    """One span, or a transaction's trace context."""
+
     span_id: Id
     trace_id: str = ""
     parent_span_id: str | None = None
@@ -62,11 +66,15 @@ class _Span(Struct):
 
 
 class _Entry(Struct):
+    """One section of an event from the API."""
+
     type: str = ""
     data: Raw = Raw(b"[]")
 
 
 class _Event(Struct):
+    """A transaction, or another object that holds spans."""
+
     contexts: dict[str, Any] | None = None
     transaction: str | None = None
     start_timestamp: _Time = None

@@ -25,11 +25,15 @@ _SYSTEMS = {
 
 
 class _Tag(Struct, gc=False):
+    """One attribute."""
+
     key: str
     value: Any = None
 
 
 class _Reference(Struct, gc=False, rename="camel"):
+    """A span's parent in another segment."""
+
     trace_id: str = ""
     parent_segment_id: str = ""
     parent_trace_segment_id: str = ""
@@ -62,6 +66,8 @@ class _Span(Struct, gc=False, rename="camel"):
 
 
 class _Container(Struct, rename="camel"):
+    """An agent's segment, or the spans of a query's reply."""
+
     spans: list[Raw]
     trace_id: str = ""
     trace_segment_id: str = ""

@@ -30,11 +30,15 @@ _CUT = "X-Ray's size limit cut a trace: its missing spans can look like gaps"
 
 
 class _Link(Struct):
+    """A segment's link."""
+
     trace_id: str
     id: str
 
 
 class _Segment(Struct):
+    """A segment or a subsegment."""
+
     id: Id
     start_time: float
     end_time: float | None = None
@@ -58,10 +62,14 @@ class _Segment(Struct):
 
 
 class _Stored(Struct):
+    """A segment from the API, whose document is JSON in a string."""
+
     document: Raw = field(name="Document", default=Raw(b"null"))
 
 
 class _Reply(Struct, rename="pascal"):
+    """One trace from the API."""
+
     segments: list[_Stored] | None = None
     limit_exceeded: bool | None = None
 

@@ -25,12 +25,16 @@ _BROKERS = frozenset(("kafka", "rabbitmq", "jms", "activemq", "sqs", "pulsar", "
 
 
 class _Endpoint(Struct, gc=False, frozen=True, rename="camel"):
+    """A span's own host, or its peer."""
+
     service_name: str | None = None
     ipv4: str | None = None
     ipv6: str | None = None
 
 
 class _Record(Struct, gc=False, kw_only=True, rename="camel"):
+    """One Zipkin record, which may be only a part of a span."""
+
     # In the order that Zipkin writes them, which is the order that decodes fastest.
     trace_id: Id
     parent_id: str | None = None
@@ -58,6 +62,8 @@ def _endpoints(columns: GrowingColumns, name: str) -> tuple[TextColumn, TextColu
 
 
 class _Builder(ColumnBuilder[_Record]):
+    """Collects Zipkin's records into columns."""
+
     def _take_apart(self, rows: list[_Record], columns: GrowingColumns) -> None:
         fields = zip(*map(astuple, rows), strict=True)
         traces, parents, ids, kinds, names, starts, durations, local, remote, tags, shared, _ = fields

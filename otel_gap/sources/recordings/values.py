@@ -218,6 +218,8 @@ def _skip_varints(data: bytes, at: int, count: int) -> int:
 
 
 class _Element(NamedTuple):
+    """One node of a chunk's metadata tree."""
+
     name: str
     attributes: dict[str, str]
     children: list["_Element"]
