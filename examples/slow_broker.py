@@ -1,6 +1,6 @@
 """Runs a command beside a Kafka broker whose acks come 4 s late. Its address is in the variable KAFKA.
 
-python examples/slow_broker.py bash
+python examples/slow_broker.py bash --norc
 """
 
 import os
