@@ -25,7 +25,9 @@ class Peer(NamedTuple):
 DATABASE = Peer(
     "a database",
     "a database connection",
-    re.compile(r"hikari|dbcp|c3p0|druid|jdbc|agroal|DataSource|sqlalchemy|psycopg_pool|asyncpg|[Mm]ongo"),
+    re.compile(
+        r"hikari|dbcp|c3p0|druid|jdbc|agroal|DataSource|sqlalchemy|psycopg_pool|dbutils|asyncpg|[Mm]ongo"
+    ),
     re.compile(
         r"(jdbc|sql|hikari|dbcp|c3p0|druid|h2\.).*(Statement|ResultSet|Connection|Driver)\w*\."
         r"(execute\w*|next|commit|rollback|connect|isValid)$|^org\.postgresql\.core\.|^com\.mysql\.\w+\.protocol\."

@@ -39,6 +39,7 @@ LIBRARY_WAITS = (
     ("redis.asyncio.connection", "get_connection", CONNECTION),
     ("psycopg_pool", "wait", CONNECTION),
     ("asyncpg.pool", "_acquire_impl", CONNECTION),
+    ("dbutils.pooled_db", "_wait_lock", CONNECTION),
     ("pymongo", "_get_conn", CONNECTION),
     ("kafka.producer.future", "get", _KAFKA_SEND),
     ("kafka.producer.kafka", "_wait_on_metadata", KAFKA_METADATA),

@@ -150,6 +150,7 @@ PYTHON = {
 WITH_LIBRARIES = {
     "silent_redis": ("blocked", 5, "a socket, in a call to Redis"),
     "urllib3_leak": ("blocked", 4, "an HTTP connection", UNUSED),
+    "dbutils_leak": ("blocked", 4, DATABASE, UNUSED),
     "kafka_metadata": ("blocked", 4, "topic's metadata"),
 }
 

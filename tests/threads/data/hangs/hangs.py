@@ -175,6 +175,16 @@ def urllib3_leak():
     requests(4, lambda: pool.request("GET", "/"))
 
 
+def dbutils_leak():
+    import sqlite3
+
+    from dbutils.pooled_db import PooledDB
+
+    pool = PooledDB(sqlite3, maxconnections=1, blocking=True, database=":memory:")
+    pool.leaked = pool.connection()
+    requests(4, lambda: pool.connection())
+
+
 def silent_socket():
     import http.client
 
