@@ -67,8 +67,12 @@ class Session:
         self._is_closed = False
         _sessions.add(self)
         self._renew_observers()
-        self._join_provider()
-        self._start_threads()
+        try:
+            self._join_provider()
+            self._start_threads()
+        except BaseException:  # such as at the limit of threads; nobody could remove the hooks afterwards
+            self.close()
+            raise
 
     def on_request(self) -> None:
         if watchdog := self._watchdog:

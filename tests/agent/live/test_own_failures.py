@@ -1,11 +1,13 @@
 """The agent's own failures, none of which may reach the application."""
 
+import gc
 import logging
 import threading
 import time
 
 import pytest
 from opentelemetry.trace import SpanKind
+from werkzeug import Response
 
 from benchmarks.waits import Stage
 from otel_gap import GapInstrumentor
@@ -41,12 +43,15 @@ def test_a_part_that_cannot_start_is_logged_and_requests_go_on(monkeypatch, capl
     agent_failures.clear()
 
 
-def test_a_process_that_can_have_no_more_threads_still_serves(monkeypatch, caplog, agent_failures):
+def test_a_process_that_can_have_no_more_threads_still_serves_and_keeps_no_hook(
+    monkeypatch, caplog, agent_failures
+):
     monkeypatch.setattr(threading.Thread, "start", start_unless_ours)
+    before = Response.iter_encoded, [*gc.callbacks]
     with Stage() as stage:
         slept(stage)
-        assert "request" in [span.name for span in stage.exporter.get_finished_spans()]
-    assert "broken" in caplog.text
+        assert [span.name for span in stage.exporter.get_finished_spans()] == ["request"]
+    assert "broken" in caplog.text and (Response.iter_encoded, gc.callbacks) == before
     agent_failures.clear()
 
 
