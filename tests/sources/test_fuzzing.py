@@ -77,3 +77,19 @@ def test_a_small_file_of_json_rows_with_no_unit_gets_the_message(saved):
         "duration": 250,
     }
     assert "export: the unit of duration (such as 250) is ambiguous" in outcome(saved(x.dumps([row])))[1]
+
+
+@pytest.mark.parametrize("number", ["17982166171e+18", "1e99", "1e" + "9" * 30])
+@pytest.mark.parametrize(
+    "row",
+    [
+        "trace_id,span_id,parent_id,start,duration_ms\nt,s,,START,5\n",
+        '{"trace_id": "t", "span_id": "s", "parent_id": "", "start": START, "duration_ms": 5}',
+        '{"columns": ["trace_id", "span_id", "parent_id", "start", "duration_ms"], '
+        '"data": [["t", "s", "", START, 5]]}',
+    ],
+    ids=["csv", "rows", "columns"],
+)
+def test_an_enormous_start_is_named(row, number, saved):
+    spans, message = outcome(saved(row.replace("START", number).encode()))
+    assert spans == 0 and ("unit of start" in message or "skipped 1 bad record" in message)

@@ -4,7 +4,6 @@ So write the query APIs of Application Insights and Log Analytics, ClickHouse's 
 pandas with `orient="split"`.
 """
 
-from decimal import Decimal
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -32,7 +31,7 @@ class _Table(Struct):
 
 
 _table = Decoder(_Table).decode
-_row = Decoder(list[Any] | dict[str, Any], float_hook=Decimal).decode
+_row = Decoder(list[Any] | dict[str, Any], float_hook=Raw).decode
 
 
 def read(document: Document, decoded: DecodedSpans) -> None:

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from decimal import Decimal
 from functools import lru_cache, partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Raw
 from msgspec.json import Decoder, Encoder
 
 from otel_gap.sources import arrays
@@ -21,9 +21,9 @@ Row = dict[str, Any]
 Keys = tuple[str, ...]
 _MAIN_FIELDS = ("trace_id", "span_id", "parent_id", "start", "name", "service", "kind")
 
-# As decimals, since a float cannot hold a time to the nanosecond.
-_rows = Decoder(Row, float_hook=Decimal).decode_lines
-_encode = Encoder(decimal_format="number").encode
+# Fractions stay as they are written, since a float cannot hold a time to the nanosecond.
+_rows = Decoder(Row, float_hook=Raw).decode_lines
+_encode = Encoder().encode
 
 
 def _cells(rows: list[Row], name: str) -> pa.Array:

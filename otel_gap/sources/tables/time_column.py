@@ -106,7 +106,8 @@ class TimeColumn:
 
     def _unit_of(self, typical: int | Decimal) -> str:
         for unit, scale in TIME_UNITS.items():
-            if not self._is_duration and _EPOCH_SECONDS[0] <= typical * scale // 10**9 <= _EPOCH_SECONDS[1]:
+            seconds = int(typical * scale) // 10**9  # a `Decimal` refuses a quotient of many digits
+            if not self._is_duration and _EPOCH_SECONDS[0] <= seconds <= _EPOCH_SECONDS[1]:
                 return unit
         if self._fallback:
             return self._fallback
