@@ -18,7 +18,6 @@ def worst_trace(result: Result, spool: Spool) -> str:
         return str(result.gaps["trace_id"][int(rank.argmin())].as_py())
     slowest: list[tuple[int, str]] = []
     for spans in map(spool.read, spool.partitions()):
-        spans = spans.unify_dictionaries().combine_chunks()
         start = to_numpy(spans["start_ns"])
         end = np.maximum(to_numpy(spans["end_ns"], 0), start)
         named = result.selection.names(Labels.of(spans["service"]), Labels.of(spans["name"]))
